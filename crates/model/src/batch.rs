@@ -1,0 +1,55 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{EventBatch, Millis, Namespace, Rows};
+
+/// The unit that stages exchange.
+#[derive(Debug, Clone)]
+pub enum Batch {
+    Events(EventBatch),
+    Rows(Rows),
+    Control(Control),
+}
+
+impl Batch {
+    /// How many events or rows it holds: what the ledger counts.
+    pub fn items(&self) -> usize {
+        match self {
+            Self::Events(events) => events.len(),
+            Self::Rows(rows) => rows.len(),
+            Self::Control(_) => 0,
+        }
+    }
+
+    /// The batch without its first `count` events or rows.
+    pub fn skip(&self, count: usize) -> Self {
+        match self {
+            Self::Events(events) => Self::Events(events.skip(count)),
+            Self::Rows(rows) => {
+                let count = count.min(rows.len());
+                Self::Rows(rows.slice(count, rows.len() - count))
+            }
+            Self::Control(_) => self.clone(),
+        }
+    }
+}
+
+/// A mark that travels in order with the data. Stored by variant number, so new variants go last.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Control {
+    /// The line is alive up to this time.
+    Heartbeat { namespace: Namespace, time: Millis },
+    /// No more rows will come in this version of a table.
+    EndOfVersion { namespace: Namespace, time: Millis },
+}
+
+/// Where a batch is stored. The same on every replay, so ids that must not change derive from it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// Random, and new whenever a topic's offsets begin again.
+    pub incarnation: u64,
+    pub partition: u32,
+    /// The offset of the first event, or of the record that holds the rows.
+    pub offset: u64,
+    /// The position of the first row within that record.
+    pub row: u32,
+}

@@ -1,0 +1,32 @@
+//! What moves through Millrace: events, rows and control marks, always in batches.
+
+mod batch;
+mod events;
+mod ipc;
+mod ledger;
+mod namespace;
+pub mod options;
+mod rows;
+mod rows_builder;
+mod schema;
+mod varint;
+
+pub use batch::{Batch, Control, Origin};
+pub use events::{Event, EventBatch, EventsBuilder, Headers, Malformed, Shared};
+pub use ledger::Counts;
+pub use namespace::Namespace;
+pub use rows::{ColumnView, Hosts, Op, Rows, Value};
+pub use rows_builder::RowsBuilder;
+pub use schema::{Column, ColumnType, OPEN_COLUMNS, TableSchema};
+
+/// Milliseconds since 1970, UTC: the time of an event, and of the clock.
+pub type Millis = i64;
+
+/// The size that producers aim for. Batches far smaller or larger cost more CPU per event.
+pub const BATCH_BYTES: usize = 256 << 10;
+
+/// The topic of events that a stage failed on.
+pub const DEAD: &str = "_dead";
+
+/// The topic of lines that no table took.
+pub const UNKNOWN: &str = "_unknown";

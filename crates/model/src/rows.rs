@@ -1,0 +1,169 @@
+//! Rows of a table, as Arrow arrays.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{
+    Array, ArrayRef, BinaryArray, BooleanArray, Date32Array, Float64Array, Int64Array, StringArray,
+    TimestampMicrosecondArray, UInt8Array,
+};
+
+use crate::{ColumnType, TableSchema};
+
+/// What happened to a row. The value is its letter in UMS.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Op {
+    Insert = b'i',
+    Update = b'u',
+    Delete = b'd',
+    /// The row as it was before the update that follows.
+    Before = b'b',
+}
+
+impl Op {
+    pub fn from_letter(letter: u8) -> Option<Self> {
+        [Self::Insert, Self::Update, Self::Delete, Self::Before].into_iter().find(|op| *op as u8 == letter)
+    }
+}
+
+/// One value of a row.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Value<'a> {
+    Null,
+    /// A string, the digits of a decimal, or JSON text, as the column's type says.
+    Text(&'a str),
+    Long(i64),
+    Double(f64),
+    Boolean(bool),
+    /// Days since 1970.
+    Date(i32),
+    /// Microseconds since 1970, UTC.
+    Datetime(i64),
+    Binary(&'a [u8]),
+}
+
+/// The host of each row. Rows read from one file share it.
+#[derive(Debug, Clone)]
+pub enum Hosts {
+    One(String),
+    Each(StringArray),
+}
+
+/// Rows of one version of one table.
+#[derive(Debug, Clone)]
+pub struct Rows {
+    pub(crate) schema: Arc<TableSchema>,
+    pub(crate) columns: Vec<ArrayRef>,
+    pub(crate) times: TimestampMicrosecondArray,
+    pub(crate) seqs: Int64Array,
+    pub(crate) ops: UInt8Array,
+    pub(crate) hosts: Hosts,
+}
+
+impl Rows {
+    pub fn schema(&self) -> &Arc<TableSchema> {
+        &self.schema
+    }
+
+    pub fn len(&self) -> usize {
+        self.times.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.times.is_empty()
+    }
+
+    /// Each row's `_time`, in microseconds.
+    pub fn times(&self) -> &[i64] {
+        self.times.values()
+    }
+
+    /// Each row's `_seq`, which UMS calls `ums_id_`.
+    pub fn seqs(&self) -> &[i64] {
+        self.seqs.values()
+    }
+
+    /// Each row's `_op`, as the letter of its [`Op`].
+    pub fn ops(&self) -> &[u8] {
+        self.ops.values()
+    }
+
+    pub fn host(&self, row: usize) -> &str {
+        match &self.hosts {
+            Hosts::One(host) => host,
+            Hosts::Each(hosts) => hosts.value(row),
+        }
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = ColumnView<'_>> {
+        self.schema.columns.iter().zip(&self.columns).map(|(column, array)| match column.kind {
+            ColumnType::String | ColumnType::Decimal | ColumnType::Json => ColumnView::Text(array.as_string()),
+            ColumnType::Long => ColumnView::Long(array.as_primitive()),
+            ColumnType::Double => ColumnView::Double(array.as_primitive()),
+            ColumnType::Boolean => ColumnView::Boolean(array.as_boolean()),
+            ColumnType::Date => ColumnView::Date(array.as_primitive()),
+            ColumnType::Datetime => ColumnView::Datetime(array.as_primitive()),
+            ColumnType::Binary => ColumnView::Binary(array.as_binary()),
+        })
+    }
+
+    pub fn slice(&self, start: usize, len: usize) -> Self {
+        Self {
+            schema: self.schema.clone(),
+            columns: self.columns.iter().map(|array| array.slice(start, len)).collect(),
+            times: self.times.slice(start, len),
+            seqs: self.seqs.slice(start, len),
+            ops: self.ops.slice(start, len),
+            hosts: match &self.hosts {
+                Hosts::One(host) => Hosts::One(host.clone()),
+                Hosts::Each(hosts) => Hosts::Each(hosts.slice(start, len)),
+            },
+        }
+    }
+
+    /// Gives the rows rising ids that follow `previous` and are no lower than the clock allows, and returns the
+    /// last. The origin and the shift are DBus's, so that these ids exceed the ones it left in users' targets.
+    pub fn stamp(&mut self, previous: i64, now: crate::Millis) -> i64 {
+        const DBUS_ORIGIN: i64 = 1_483_200_000_000;
+        let first = (previous + 1).max((now - DBUS_ORIGIN).clamp(0, (1 << 41) - 2) << 22);
+        let end = first + self.len() as i64;
+        self.seqs = Int64Array::from_iter_values(first..end);
+        end - 1
+    }
+}
+
+/// A column whose type has been looked up once, so that reading a value costs one branch.
+#[derive(Debug, Clone, Copy)]
+pub enum ColumnView<'a> {
+    Text(&'a StringArray),
+    Long(&'a Int64Array),
+    Double(&'a Float64Array),
+    Boolean(&'a BooleanArray),
+    Date(&'a Date32Array),
+    Datetime(&'a TimestampMicrosecondArray),
+    Binary(&'a BinaryArray),
+}
+
+impl<'a> ColumnView<'a> {
+    #[inline]
+    pub fn get(&self, row: usize) -> Value<'a> {
+        match *self {
+            Self::Text(array) if array.is_valid(row) => Value::Text(array.value(row)),
+            Self::Long(array) if array.is_valid(row) => Value::Long(array.value(row)),
+            Self::Double(array) if array.is_valid(row) => Value::Double(array.value(row)),
+            Self::Boolean(array) if array.is_valid(row) => Value::Boolean(array.value(row)),
+            Self::Date(array) if array.is_valid(row) => Value::Date(array.value(row)),
+            Self::Datetime(array) if array.is_valid(row) => Value::Datetime(array.value(row)),
+            Self::Binary(array) if array.is_valid(row) => Value::Binary(array.value(row)),
+            _ => Value::Null,
+        }
+    }
+
+    /// All the text of a text column, end to end, for checks that can be made once per column.
+    pub fn text(&self) -> Option<&'a [u8]> {
+        let Self::Text(array) = self else { return None };
+        let offsets = array.value_offsets();
+        array.value_data().get(*offsets.first()? as usize..*offsets.last()? as usize)
+    }
+}

@@ -1,0 +1,89 @@
+use arrow_schema::{DataType, TimeUnit};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Namespace;
+
+/// The column that holds, as one JSON object, the columns whose names only the data knows.
+pub const OPEN_COLUMNS: &str = "_fields";
+
+/// The type of a column.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ColumnType {
+    /// Text.
+    #[default]
+    String,
+    /// A signed 64-bit integer.
+    Long,
+    /// A 64-bit floating-point number.
+    Double,
+    /// An exact number of any length, with its scale kept.
+    Decimal,
+    /// True or false.
+    Boolean,
+    /// A calendar day.
+    Date,
+    /// An instant, to the microsecond.
+    Datetime,
+    /// Any JSON value.
+    Json,
+    /// Bytes.
+    Binary,
+}
+
+impl ColumnType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::String => "string",
+            Self::Long => "long",
+            Self::Double => "double",
+            Self::Decimal => "decimal",
+            Self::Boolean => "boolean",
+            Self::Date => "date",
+            Self::Datetime => "datetime",
+            Self::Json => "json",
+            Self::Binary => "binary",
+        }
+    }
+
+    pub(crate) fn arrow(self) -> DataType {
+        match self {
+            // Arrow's decimals have one scale for the column, and a log's have one each.
+            Self::String | Self::Decimal | Self::Json => DataType::Utf8,
+            Self::Long => DataType::Int64,
+            Self::Double => DataType::Float64,
+            Self::Boolean => DataType::Boolean,
+            Self::Date => DataType::Date32,
+            Self::Datetime => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            Self::Binary => DataType::Binary,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: ColumnType,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, kind: ColumnType) -> Self {
+        Self { name: name.into(), kind }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.kind == ColumnType::Json && self.name == OPEN_COLUMNS
+    }
+}
+
+/// One version of a table. Stored as JSON with every record, so new fields need a default.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableSchema {
+    pub namespace: Namespace,
+    pub columns: Vec<Column>,
+    /// The positions of the columns that identify a row. A log table has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key: Vec<usize>,
+}
