@@ -1,0 +1,205 @@
+//! What a pipeline asks of a store.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use millrace_model::options::{Invalid, Size, Span, Start};
+use millrace_model::{DEAD, UNKNOWN, text_option};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+const DAY: u64 = 24 * 60 * 60;
+const PARTITIONS_MAX: u32 = 256;
+
+/// Limits for the whole data folder.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct DiskConfig {
+    /// The most that all topics together may hold. Default: `20GiB`.
+    pub max_size: Option<Size>,
+    /// Sources wait rather than leave less than this free on the disk. Default: `512MiB`, or a tenth of a disk
+    /// smaller than 5 GiB.
+    pub keep_free: Option<Size>,
+}
+
+/// A topic.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TopicConfig {
+    /// Where its events are kept. Default: `disk`.
+    pub store: StoreKind,
+    /// How many ordered logs it is split into, up to 256. One file always goes to one partition. Default: 1.
+    pub partitions: Option<u32>,
+    /// How long data is kept after it was appended, or `consumed` to keep it only until it has been read. Unread
+    /// data stays longer. Default: `7d`; `30d` for `_dead`; `consumed` in memory.
+    pub retention: Option<Retention>,
+    /// The most that it may hold. Default: `10GiB`; `1GiB` for `_dead` and `_unknown`; `256MiB` in memory.
+    pub max_size: Option<Size>,
+    /// What happens when it is full of unread data. Default: `wait`; `_dead` and `_unknown` always drop.
+    pub when_full: Option<WhenFull>,
+    /// `always` syncs before a source is acknowledged. A duration acknowledges at once and syncs within that time;
+    /// readers still see only synced data. Default: `always`.
+    pub sync: SyncPolicy,
+    /// How stored batches are compressed. Default: `none`.
+    pub compression: Compression,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StoreKind {
+    /// In the data folder.
+    #[default]
+    Disk,
+    /// In memory: what it holds is lost, and counted, when the process ends.
+    Memory,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WhenFull {
+    /// Writers wait.
+    Wait,
+    /// The oldest data is dropped, and counted as lost for each stage that had not read it.
+    DropOldest,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Compression {
+    #[default]
+    None,
+    Lz4,
+    Zstd,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Retention {
+    For(Span),
+    Consumed,
+}
+
+impl FromStr for Retention {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "consumed" {
+            Ok(Self::Consumed)
+        } else {
+            text.parse().map(Self::For).map_err(|why| why + ", or `consumed`")
+        }
+    }
+}
+
+text_option!(Retention, "duration or `consumed`");
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum SyncPolicy {
+    #[default]
+    Always,
+    Every(Span),
+}
+
+impl FromStr for SyncPolicy {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "always" {
+            Ok(Self::Always)
+        } else {
+            text.parse().map(Self::Every).map_err(|why| why + ", or `always`")
+        }
+    }
+}
+
+text_option!(SyncPolicy, "duration or `always`");
+
+/// A topic's options with the defaults filled in. Stored as JSON, so new fields need a default.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub store: StoreKind,
+    pub partitions: u32,
+    /// In milliseconds; `None` keeps data until it is consumed.
+    pub retention: Option<i64>,
+    pub max_size: u64,
+    pub drops: bool,
+    pub sync_interval: Option<i64>,
+    pub compression: Compression,
+}
+
+pub(crate) fn is_system(topic: &str) -> bool {
+    topic == DEAD || topic == UNKNOWN
+}
+
+impl TopicConfig {
+    pub fn partitions(&self) -> u32 {
+        self.partitions.unwrap_or(1)
+    }
+
+    pub fn check(&self, name: &str) -> Result<(), Invalid> {
+        let refuse = |key: &str, why: &str| Err(Invalid::new(why).within(key));
+        let in_memory = self.store == StoreKind::Memory;
+        if !(1..=PARTITIONS_MAX).contains(&self.partitions()) {
+            refuse("partitions", &format!("a topic has from 1 to {PARTITIONS_MAX} partitions"))
+        } else if self.max_size == Some(Size(0)) {
+            refuse("max_size", "a topic cannot have a size of 0")
+        } else if is_system(name) && self.when_full == Some(WhenFull::Wait) {
+            refuse("when_full", &format!("`{name}` never makes a stage wait; raise its `max_size` to keep more"))
+        } else if is_system(name) && self.partitions() != 1 {
+            refuse("partitions", &format!("`{name}` has one partition"))
+        } else if in_memory && self.compression != Compression::None {
+            refuse("compression", "a memory topic is not compressed")
+        } else if in_memory && self.sync != SyncPolicy::Always {
+            refuse("sync", "a memory topic has nothing to sync")
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn settings(&self, name: &str) -> Settings {
+        let (retention, max_size) = match name {
+            _ if self.store == StoreKind::Memory => (Retention::Consumed, 256 << 20),
+            DEAD => (Retention::For(Span::seconds(30 * DAY)), 1 << 30),
+            UNKNOWN => (Retention::For(Span::seconds(7 * DAY)), 1 << 30),
+            _ => (Retention::For(Span::seconds(7 * DAY)), 10 << 30),
+        };
+        Settings {
+            store: self.store,
+            partitions: self.partitions(),
+            retention: match self.retention.unwrap_or(retention) {
+                Retention::For(span) => Some(span.millis()),
+                Retention::Consumed => None,
+            },
+            max_size: self.max_size.map_or(max_size, |size| size.0),
+            drops: is_system(name) || self.when_full == Some(WhenFull::DropOldest),
+            sync_interval: match self.sync {
+                SyncPolicy::Always => None,
+                SyncPolicy::Every(span) => Some(span.millis()),
+            },
+            compression: self.compression,
+        }
+    }
+}
+
+/// A consumer group that reads a topic. What it has not read is kept for it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reader {
+    pub group: String,
+    pub topic: String,
+    /// Where it begins, if it has no position yet.
+    pub start: Start,
+    /// Only this many bytes of each partition are kept for it when room is short.
+    pub max_lag: Option<u64>,
+}
+
+/// The topics and stages of one pipeline.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Layout {
+    pub disk: DiskConfig,
+    pub topics: BTreeMap<String, TopicConfig>,
+    pub stages: Vec<String>,
+    pub readers: Vec<Reader>,
+    /// Old and new names. Each takes effect if the store has the old name and not the new.
+    pub renamed_topics: Vec<(String, String)>,
+    /// Likewise for stages, with their state, ledger and consumer group.
+    pub renamed_stages: Vec<(String, String)>,
+}

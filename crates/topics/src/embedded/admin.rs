@@ -1,0 +1,120 @@
+//! Reports, and the repairs that a person asks for.
+
+use std::io;
+
+use millrace_log::Mark;
+use millrace_model::Counts;
+use millrace_model::options::suggest;
+
+use super::partition::Log;
+use super::records::{self, PartitionKey, Topic};
+use super::view::Group;
+use super::writer::Writer;
+use crate::{DiskReport, GroupReport, PartitionReport, Report, StageLedger, StoreError, TaskId, TopicReport};
+
+impl Writer {
+    pub fn report(&self) -> io::Result<Report> {
+        let mut stages: Vec<StageLedger> = self
+            .layout
+            .stages
+            .iter()
+            .map(|stage| StageLedger { stage: stage.clone(), ..StageLedger::default() })
+            .collect();
+        for (key, value) in self.journal.scan(&records::key(&[records::LEDGER])) {
+            ledger_of(&mut stages, records::parts(key).next().unwrap_or_default()).counts.add(&records::decode(value)?);
+        }
+        let mut groups = Vec::new();
+        for (group, key, at) in records::cursors(&self.journal)? {
+            let topic = self.topics.iter().find(|(_, topic)| topic.incarnation == key.0);
+            let (Some((topic, _)), Some(extent)) = (topic, self.logs.get(&key).map(Log::extent)) else { continue };
+            let pins = self.layout.pins.iter().any(|pin| (&pin.0, pin.1) == (&group, key.0));
+            let lag = extent.end.items.saturating_sub(at.max(extent.start).items);
+            let ledger = ledger_of(&mut stages, &group);
+            // A topic that a stage has stopped reading is no longer among its inputs.
+            if pins || ledger.removed {
+                ledger.pending += lag;
+                // The stage records this itself when it next reads, but it may be down for long.
+                ledger.counts.lose(extent.start.items.saturating_sub(at.items), "no longer in the topic");
+            }
+            let (offset, end) = (at.offset, extent.end.offset);
+            groups.push(GroupReport { group, topic: topic.clone(), partition: key.1, offset, end, lag, pins });
+        }
+        let topics =
+            self.topics.iter().map(|(name, topic)| self.report_topic(name, topic)).collect::<io::Result<_>>()?;
+        let space = self.space()?;
+        let disk = DiskReport {
+            used: self.disk_bytes(),
+            max_size: self.layout.max_size,
+            free: space.free,
+            keep_free: self.keep_free(space),
+            set_aside: self.core.folder.set_aside(),
+        };
+        Ok(Report { stages, topics, groups, disk })
+    }
+
+    fn report_topic(&self, name: &str, topic: &Topic) -> io::Result<TopicReport> {
+        let logs: Vec<&Log> = topic.keys().filter_map(|key| self.logs.get(&key)).collect();
+        let extents = logs.iter().map(|log| log.extent());
+        Ok(TopicReport {
+            name: name.to_owned(),
+            store: topic.settings.store,
+            removed: !self.layout.topics.iter().any(|listed| listed == name),
+            bytes: self.topic_bytes(topic),
+            max_size: topic.settings.max_size,
+            items: extents.clone().map(|extent| extent.end.items.saturating_sub(extent.start.items)).sum(),
+            oldest: logs.iter().filter_map(|log| log.segments().first()).map(|first| first.first_append).min(),
+            partitions: extents
+                .map(|extent| PartitionReport { start: extent.start.offset, end: extent.end.offset })
+                .collect(),
+            deleted: records::get(&self.journal, &records::removed_key(topic.incarnation))?,
+        })
+    }
+
+    pub fn seek(&mut self, name: &str, topic: &str, key: PartitionKey, to: Mark) -> Result<(), StoreError> {
+        let mut view = self.core.view.lock();
+        let Some(group) = view.group(name, key) else {
+            let readers = view.partitions.get(&key).into_iter().flat_map(|partition| partition.groups.keys());
+            let choices = suggest(name, readers.map(String::as_str));
+            return Err(StoreError::Refused(format!("`{name}` does not read topic `{topic}`; {choices}")));
+        };
+        let mut moved = Group::at(to);
+        moved.pin = group.pin;
+        let old = std::mem::replace(group, moved);
+        old.members.iter().for_each(|claim| view.release(*claim));
+        drop(view);
+        self.stage([records::put_cursor(name, key, to)]);
+        let skipped = to.items.saturating_sub(old.position.items);
+        let ledger = records::ledger_key(&TaskId { stage: name.to_owned(), partition: 0 });
+        self.update(ledger, |counts: &mut Counts| counts.lose(skipped, "skipped with `topic seek`"));
+        Ok(self.flush()?)
+    }
+
+    pub fn forget(&mut self, name: &str) -> Result<(), StoreError> {
+        if self.layout.stages.iter().chain(&self.layout.topics).any(|listed| listed == name) {
+            return Err(StoreError::Refused(format!(
+                "`{name}` is part of the pipeline; remove it from the configuration first"
+            )));
+        }
+        let (entries, topic) = (self.stage_entries(name), self.drop_topic(name)?);
+        if entries.is_empty() && topic.is_none() {
+            let report = self.report()?;
+            let stages = report.stages.iter().filter(|stage| stage.removed).map(|stage| stage.stage.as_str());
+            let topics = report.topics.iter().filter(|topic| topic.removed).map(|topic| topic.name.as_str());
+            let choices = suggest(name, stages.chain(topics));
+            return Err(StoreError::Refused(format!("no removed stage or topic is called `{name}`; {choices}")));
+        }
+        self.core.view.lock().fence(|task| task.stage == name);
+        self.stage(entries.into_iter().map(|(kind, rest, _)| ([records::key(&[kind, name]), rest].concat(), None)));
+        self.flush()?;
+        self.show(&mut self.core.view.lock())?;
+        Ok(topic.map_or(Ok(()), |topic| self.delete_files(&topic))?)
+    }
+}
+
+fn ledger_of<'a>(stages: &'a mut Vec<StageLedger>, name: &str) -> &'a mut StageLedger {
+    let index = stages.iter().position(|ledger| ledger.stage == name).unwrap_or_else(|| {
+        stages.push(StageLedger { stage: name.to_owned(), removed: true, ..StageLedger::default() });
+        stages.len() - 1
+    });
+    &mut stages[index]
+}

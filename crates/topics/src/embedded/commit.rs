@@ -1,0 +1,183 @@
+//! Applying transactions, several to a sync.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use millrace_log::{Codec, Payload};
+use millrace_model::Counts;
+
+use super::records::{self, PartitionKey};
+use super::writer::Writer;
+use super::{Core, TXN_BYTES};
+use crate::{Claim, CommitError, Compression, Role, TaskId, Txn};
+
+type Reply = Result<(), CommitError>;
+
+/// A transaction whose batches are compressed and checksummed.
+pub struct Request {
+    claim: Claim,
+    txn: Txn,
+    /// One for each of the transaction's writes.
+    payloads: Vec<Payload>,
+    reply: SyncSender<Reply>,
+}
+
+impl Request {
+    pub fn new(core: &Core, claim: Claim, txn: Txn) -> Result<(Self, Receiver<Reply>), CommitError> {
+        let view = core.view.lock();
+        let codec = |topic: &str| match view.topics.get(topic).map(|topic| topic.settings.compression) {
+            Some(Compression::Lz4) => Codec::Lz4,
+            Some(Compression::Zstd) => Codec::Zstd,
+            Some(Compression::None) | None => Codec::None,
+        };
+        let codecs: Vec<Codec> = txn.writes.iter().map(|write| codec(&write.topic)).collect();
+        drop(view);
+        let payloads = txn.writes.iter().zip(codecs).map(|(write, codec)| {
+            Payload::new(write.batch.records.clone(), write.batch.items, write.batch.meta.clone(), codec)
+        });
+        let payloads = payloads.collect::<io::Result<_>>().map_err(|error| CommitError::InDoubt(error.to_string()))?;
+        let (reply, receiver) = sync_channel(1);
+        Ok((Self { claim, txn, payloads, reply }, receiver))
+    }
+
+    pub fn fail(self, error: &io::Error) {
+        self.reply.send(Err(CommitError::InDoubt(error.to_string()))).ok();
+    }
+}
+
+enum Refusal {
+    Fenced,
+    Full(String),
+    Failed(io::Error),
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Writer {
+    pub fn commit(&mut self, requests: Vec<Request>) {
+        let mut applied = Vec::new();
+        let mut must_sync = false;
+        for mut request in requests {
+            let reply = match self.apply(&mut request) {
+                Ok(early) => {
+                    must_sync |= !early;
+                    applied.push(request);
+                    continue;
+                }
+                Err(Refusal::Fenced) => CommitError::Fenced,
+                Err(Refusal::Failed(error)) => CommitError::InDoubt(error.to_string()),
+                Err(Refusal::Full(cause)) => {
+                    if let Some(holder) = self.core.view.lock().claims.get_mut(&request.claim) {
+                        holder.refused = true;
+                    }
+                    CommitError::Full { txn: Box::new(request.txn), cause }
+                }
+            };
+            request.reply.send(Err(reply)).ok();
+        }
+        self.drop_consumed_memory();
+        let result = if must_sync || self.failed || self.pending.bytes >= TXN_BYTES { self.flush() } else { Ok(()) };
+        for request in applied {
+            match &result {
+                Ok(()) => drop(request.reply.send(Ok(()))),
+                Err(error) => request.fail(error),
+            }
+        }
+    }
+
+    /// Adds a transaction to the pending commit. Returns whether it may be acknowledged before that is synced.
+    fn apply(&mut self, request: &mut Request) -> Result<bool, Refusal> {
+        let task = self.holder(request).ok_or(Refusal::Fenced)?;
+        let mut sizes = BTreeMap::<&str, u64>::new();
+        for (write, payload) in request.txn.writes.iter().zip(&request.payloads) {
+            *sizes.entry(&write.topic).or_default() += payload.size();
+        }
+        if let Some(cause) = self.make_room(&sizes, request.txn.role)? {
+            return Err(Refusal::Full(cause));
+        }
+        let intervals =
+            sizes.keys().map(|topic| self.topics.get(*topic).and_then(|topic| topic.settings.sync_interval));
+        let interval = intervals.min().flatten().filter(|_| request.txn.role == Role::Source);
+        self.append(request)?;
+        self.record(&task, std::mem::take(&mut request.txn));
+        if let Some(interval) = interval {
+            let due = self.core.clock.now() + interval;
+            self.pending.due = Some(self.pending.due.map_or(due, |earlier| earlier.min(due)));
+        }
+        Ok(interval.is_some())
+    }
+
+    /// The task, if the request's claim and leases still stand.
+    fn holder(&self, request: &Request) -> Option<TaskId> {
+        let mut view = self.core.view.lock();
+        for lease in &request.txn.read {
+            view.group(&lease.group, (lease.incarnation, lease.partition))
+                .filter(|group| group.holds(lease, request.claim))?;
+        }
+        Some(view.claims.get(&request.claim)?.task.clone())
+    }
+
+    /// Writes all of a request's batches, or none.
+    fn append(&mut self, request: &Request) -> Result<(), Refusal> {
+        let (commit, now) = (self.journal.last_commit() + 1, self.core.clock.now());
+        let capacity = self.core.view.lock().capacity;
+        let mut undo = BTreeMap::new();
+        let mut frames = Vec::with_capacity(request.payloads.len());
+        let appended = request.txn.writes.iter().zip(&request.payloads).try_for_each(|(write, payload)| {
+            let missing = || io::Error::other(format!("there is no topic `{}`", write.topic));
+            let topic = self.topics.get(&write.topic).ok_or_else(missing)?;
+            let key: PartitionKey = (topic.incarnation, write.route % topic.settings.partitions);
+            let log = self.logs.get_mut(&key).ok_or_else(missing)?;
+            undo.entry(key).or_insert_with(|| log.savepoint());
+            // Room is freed a segment at a time, so a small topic or disk needs small segments.
+            let share = topic.settings.max_size.min(capacity / 2) / u64::from(topic.settings.partitions);
+            let at = log.append(payload, commit, now, (share / 8).min(64 << 20))?;
+            frames.push((key, payload.frame(at, now)));
+            io::Result::Ok(())
+        });
+        if let Err(error) = appended {
+            for (key, point) in undo {
+                let undone = self.logs.get_mut(&key).map_or(Ok(()), |log| log.roll_back(point));
+                undone.map_err(|error| self.fail(error))?;
+            }
+            let what =
+                if millrace_log::fs::is_full(&error) { "the disk is full" } else { "the topic cannot be written" };
+            return Err(Refusal::Full(format!("{what}: {error}")));
+        }
+        for (key, frame) in frames {
+            self.pending.bytes += frame.records.bytes.len() as u64;
+            self.pending.frames.entry(key).or_default().push(frame);
+        }
+        Ok(())
+    }
+
+    /// Stages a transaction's positions, state and ledger.
+    fn record(&mut self, task: &TaskId, txn: Txn) {
+        let Txn { read, state, mut ledger, .. } = txn;
+        let mut positions = BTreeMap::new();
+        let mut view = self.core.view.lock();
+        for lease in &read {
+            let items = lease.to.items.saturating_sub(lease.from.items);
+            match lease.lost {
+                Some(reason) => ledger.lose(items, reason),
+                None => ledger.taken += items,
+            }
+            let key = (lease.incarnation, lease.partition);
+            if let Some(group) = view.group(&lease.group, key) {
+                group.commit(lease);
+                positions.insert((&lease.group, key), group.position);
+            }
+        }
+        drop(view);
+        self.stage(positions.into_iter().map(|((group, key), at)| records::put_cursor(group, key, at)));
+        self.stage(state.into_iter().map(|(name, value)| (records::state_key(task, &name), value)));
+        if !ledger.is_empty() {
+            self.update(records::ledger_key(task), |total: &mut Counts| total.add(&ledger));
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! Retention, and making room.
+//!
+//! Room comes first from data that every stage has read, then from topics that opted into dropping. What is left
+//! is unread data, and then the writer waits.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use millrace_log::Segment;
+use millrace_log::fs::Space;
+use millrace_model::options::Size;
+use tracing::warn;
+
+use super::partition::Log;
+use super::records::{self, PartitionKey, Topic};
+use super::writer::Writer;
+use crate::config::is_system;
+use crate::{Removed, Role, StoreKind};
+
+/// What read data shrinks to while the disk is over 90% full.
+const READ_BYTES_WHEN_TIGHT: u64 = 1 << 30;
+/// The most that a processor may add to a topic when the folder is out of room.
+const RESERVE: u64 = 32 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Why {
+    Expired,
+    Early,
+    Dropped,
+}
+
+impl Writer {
+    fn log_bytes(&self, key: PartitionKey) -> u64 {
+        self.logs.get(&key).map_or(0, Log::bytes)
+    }
+
+    pub fn topic_bytes(&self, topic: &Topic) -> u64 {
+        topic.keys().map(|key| self.log_bytes(key)).sum()
+    }
+
+    fn disk_topics(&self) -> impl Iterator<Item = (&String, &Topic)> {
+        self.topics.iter().filter(|(_, topic)| topic.settings.store == StoreKind::Disk)
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        self.disk_topics().map(|(_, topic)| self.topic_bytes(topic)).sum()
+    }
+
+    pub fn space(&self) -> io::Result<Space> {
+        self.core.folder.fs().space(self.core.folder.path())
+    }
+
+    pub fn keep_free(&self, space: Space) -> u64 {
+        self.layout.keep_free.unwrap_or((space.total / 10).min(512 << 20))
+    }
+
+    /// The leading segments of a partition that no reader holds on to. With `lagging`, also those that a reader
+    /// has yet to read but is too far behind to keep.
+    fn unpinned(&self, key: PartitionKey, lagging: bool) -> &[Segment] {
+        let segments = self.logs.get(&key).map_or(&[][..], Log::segments);
+        let view = self.core.view.lock();
+        let groups = view.partitions.get(&key).into_iter().flat_map(|partition| partition.groups.values());
+        let passed = groups.filter_map(|group| {
+            let kept = group.pin?;
+            let read = segments.partition_point(|segment| segment.end.offset <= group.position.offset);
+            if !lagging || kept == u64::MAX {
+                return Some(read);
+            }
+            let mut behind = 0;
+            let within = segments.iter().rev().take_while(|segment| {
+                behind += segment.len;
+                behind - segment.len < kept
+            });
+            Some(read.max(segments.len() - within.count()))
+        });
+        &segments[..passed.min().unwrap_or(segments.len())]
+    }
+
+    fn trim(&mut self, key: PartitionKey, count: usize, why: Why) {
+        let Some(log) = self.logs.get_mut(&key).filter(|_| count > 0) else { return };
+        let before = log.extent().start.items;
+        self.pending.doomed.extend(log.trim(count));
+        let items = log.extent().start.items.saturating_sub(before);
+        self.pending.frames.entry(key).or_default();
+        let topic = self.topics.iter().find(|(_, topic)| topic.incarnation == key.0).map(|(name, _)| name.clone());
+        self.update(records::removed_key(key.0), |removed: &mut Removed| {
+            let total = match why {
+                Why::Expired => &mut removed.expired,
+                Why::Early => &mut removed.early,
+                Why::Dropped => &mut removed.dropped,
+            };
+            // Logs each doubling, which keeps a lasting overflow from flooding the log.
+            if why == Why::Dropped && (*total + items).checked_ilog2() > total.checked_ilog2() {
+                warn!(topic, total = *total + items, "the oldest data was dropped to make room");
+            }
+            *total += items;
+        });
+    }
+
+    /// Removes the oldest of the offered segments until `bytes` are freed, and returns how many bytes are still wanted.
+    fn free(&mut self, mut bytes: u64, why: Why, offer: impl Fn(&Self, &str, &Topic, PartitionKey) -> usize) -> u64 {
+        if bytes == 0 {
+            return 0;
+        }
+        let mut offered = Vec::new();
+        for (name, topic) in &self.topics {
+            for key in topic.keys() {
+                let segments = self.logs.get(&key).map_or(&[][..], Log::segments);
+                offered.extend(segments[..offer(self, name, topic, key)].iter().map(|s| (s.last_append, key, s.len)));
+            }
+        }
+        offered.sort_by_key(|(appended, ..)| *appended);
+        let mut counts = BTreeMap::<PartitionKey, usize>::new();
+        for (_, key, len) in offered {
+            if bytes > 0 {
+                *counts.entry(key).or_default() += 1;
+                bytes = bytes.saturating_sub(len);
+            }
+        }
+        counts.into_iter().for_each(|(key, count)| self.trim(key, count, why));
+        bytes
+    }
+
+    fn droppable(&self, topic: &Topic, key: PartitionKey) -> usize {
+        if topic.settings.drops {
+            self.logs.get(&key).map_or(0, |log| log.segments().len())
+        } else {
+            self.unpinned(key, true).len()
+        }
+    }
+
+    fn free_in_topic(&mut self, topic: &str, mut bytes: u64) -> u64 {
+        // Nobody need have read a dead letter, so deleting one is always a drop.
+        if !is_system(topic) {
+            bytes = self.free(
+                bytes,
+                Why::Early,
+                |writer, name, _, key| if name == topic { writer.unpinned(key, false).len() } else { 0 },
+            );
+        }
+        self.free(
+            bytes,
+            Why::Dropped,
+            |writer, name, found, key| if name == topic { writer.droppable(found, key) } else { 0 },
+        )
+    }
+
+    fn free_read_data(&mut self, bytes: u64) -> u64 {
+        self.free(bytes, Why::Early, |writer, name, topic, key| {
+            if topic.settings.store == StoreKind::Disk && !is_system(name) {
+                writer.unpinned(key, false).len()
+            } else {
+                0
+            }
+        })
+    }
+
+    fn free_on_disk(&mut self, bytes: u64) {
+        let bytes = self.free_read_data(bytes);
+        let used = self.disk_bytes();
+        self.free(bytes, Why::Dropped, |writer, name, topic, key| {
+            // A few dead letters are worth more than the room they take.
+            let spared =
+                is_system(name) && writer.topic_bytes(topic) <= (used / 8).max(RESERVE.min(writer.layout.max_size / 8));
+            if topic.settings.store == StoreKind::Disk && !spared { writer.droppable(topic, key) } else { 0 }
+        });
+    }
+
+    /// How far `bytes` more would take the folder past its size, and the disk past what must stay free.
+    fn excess(&self, bytes: u64, space: Space) -> (u64, u64) {
+        let used = self.disk_bytes();
+        let over_size = if used == 0 { 0 } else { (used + bytes).saturating_sub(self.layout.max_size) };
+        (over_size, self.keep_free(space).saturating_add(bytes).saturating_sub(space.free))
+    }
+
+    /// Makes room for so many bytes in each of these topics, or says why there is none.
+    pub fn make_room(&mut self, sizes: &BTreeMap<&str, u64>, role: Role) -> io::Result<Option<String>> {
+        let mut on_disk = Vec::new();
+        for (&name, &bytes) in sizes {
+            let Some(topic) = self.topics.get(name).cloned() else { continue };
+            let (used, limit) = (self.topic_bytes(&topic), topic.settings.max_size);
+            // An empty topic takes any one transaction.
+            let excess = (used + bytes).saturating_sub(limit).min(used);
+            if excess > 0 {
+                self.flush()?;
+                let short = self.free_in_topic(name, excess);
+                self.flush()?;
+                if short > 0 {
+                    return Ok(Some(format!(
+                        "topic `{name}` is full at {}{}",
+                        Size(limit),
+                        self.blame(|found| found == name)
+                    )));
+                }
+            }
+            if topic.settings.store == StoreKind::Disk && !is_system(name) {
+                on_disk.push((topic, bytes));
+            }
+        }
+        if on_disk.is_empty() {
+            return Ok(None);
+        }
+        let bytes = on_disk.iter().map(|(_, bytes)| bytes).sum();
+        let (over_size, over_disk) = self.excess(bytes, self.space()?);
+        if over_size.max(over_disk) == 0 {
+            return Ok(None);
+        }
+        self.flush()?;
+        self.free_on_disk(over_size.max(over_disk));
+        self.flush()?;
+
+        let space = self.space()?;
+        let reserve = RESERVE.min(self.layout.max_size / 8).min(space.total / 64);
+        let in_reserve = role == Role::Reader && on_disk.iter().all(|(topic, _)| self.topic_bytes(topic) <= reserve);
+        let blame = self.blame(|_| true);
+        Ok(match self.excess(bytes, space) {
+            _ if in_reserve => None,
+            (0, 0) => None,
+            (_, 0) => {
+                Some(format!("the data folder is full: `disk.max_size` is {}{blame}", Size(self.layout.max_size)))
+            }
+            _ => {
+                let (free, kept) = (Size(space.free), Size(self.keep_free(space)));
+                Some(format!("the disk is full: {free} is free, and `disk.keep_free` is {kept}{blame}"))
+            }
+        })
+    }
+
+    /// Names the reader that has the most left to read.
+    fn blame(&self, among: impl Fn(&str) -> bool) -> String {
+        let view = self.core.view.lock();
+        let keys = self.topics.iter().filter(|(name, _)| among(name)).flat_map(|(_, topic)| topic.keys());
+        let lags = keys.filter_map(|key| view.partitions.get(&key)).flat_map(|partition| {
+            let pinning = partition.groups.iter().filter(|(_, group)| group.pin.is_some());
+            pinning.map(|(name, group)| (partition.end.items.saturating_sub(group.position.items), name))
+        });
+        lags.max()
+            .filter(|(lag, _)| *lag > 0)
+            .map_or(String::new(), |(lag, name)| format!("; `{name}` has {lag} still to read"))
+    }
+
+    /// Frees memory as soon as its events are consumed. It needs no commit first, since a restart loses them anyway.
+    pub fn drop_consumed_memory(&mut self) {
+        let consumed = |topic: &&Topic| topic.settings.store == StoreKind::Memory && topic.settings.retention.is_none();
+        for key in self.topics.values().filter(consumed).flat_map(Topic::keys).collect::<Vec<_>>() {
+            if self.has_reader(key) {
+                self.trim(key, self.unpinned(key, false).len(), Why::Expired);
+            }
+        }
+    }
+
+    fn has_reader(&self, key: PartitionKey) -> bool {
+        self.layout.pins.iter().any(|(_, incarnation, _)| *incarnation == key.0)
+    }
+
+    pub fn maintain(&mut self) -> io::Result<()> {
+        let now = self.core.clock.now();
+        if self.pending.due.is_some_and(|due| due <= now) {
+            self.flush()?;
+        }
+        // Also runs if the clock was set back.
+        if (self.retention_due - 1000..self.retention_due).contains(&now) {
+            return Ok(());
+        }
+        self.retention_due = now + 1000;
+        let staged = self.pending.frames.len();
+        self.expire(now);
+        let space = self.space()?;
+        if space.free < space.total / 10 {
+            let keys = self.disk_topics().filter(|(name, _)| !is_system(name)).flat_map(|(_, topic)| topic.keys());
+            let read: u64 = keys.flat_map(|key| self.unpinned(key, false)).map(|segment| segment.len).sum();
+            self.free_read_data(read.saturating_sub(READ_BYTES_WHEN_TIGHT));
+        }
+        let (over_size, over_disk) = self.excess(0, space);
+        self.free_read_data(over_size.max(over_disk));
+        if self.pending.frames.len() > staged || !self.pending.doomed.is_empty() { self.flush() } else { Ok(()) }
+    }
+
+    fn expire(&mut self, now: i64) {
+        for topic in self.topics.values().cloned().collect::<Vec<_>>() {
+            for key in topic.keys() {
+                let count = match topic.settings.retention {
+                    // What nobody reads has not been consumed.
+                    None if !self.has_reader(key) => 0,
+                    retention => {
+                        let old = |segment: &&Segment| segment.last_append + retention.unwrap_or(1000) <= now;
+                        self.unpinned(key, false).iter().take_while(old).count()
+                    }
+                };
+                self.trim(key, count, Why::Expired);
+                // A slow topic would otherwise keep one segment young for ever.
+                let age_max = topic.settings.retention.map_or(60_000, |retention| retention / 4);
+                if let Some(Log::Disk(partition)) = self.logs.get_mut(&key)
+                    && partition.segments().last().is_some_and(|last| last.first_append.saturating_add(age_max) <= now)
+                {
+                    partition.seal();
+                }
+            }
+        }
+    }
+}

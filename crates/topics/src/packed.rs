@@ -1,0 +1,68 @@
+//! Any batch as records: the form in which every store holds it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use millrace_log::{Frame, Records};
+use millrace_model::{Batch, EventBatch, EventsBuilder, Malformed, Rows, Shared};
+use serde::{Deserialize, Serialize};
+
+/// Stored by variant number, so new variants go last.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+enum Kind {
+    Events,
+    Rows,
+    Control,
+}
+
+/// A batch that is encoded for storage.
+#[derive(Debug, Clone)]
+pub struct Packed {
+    pub(crate) records: Records,
+    pub(crate) items: u32,
+    pub(crate) meta: Bytes,
+}
+
+fn malformed(error: postcard::Error) -> Malformed {
+    Malformed(error.to_string())
+}
+
+impl Packed {
+    pub fn new(batch: &Batch) -> Result<Self, Malformed> {
+        let (kind, events) = match batch {
+            Batch::Events(events) => (Kind::Events, events.clone()),
+            Batch::Rows(rows) => (Kind::Rows, rows.to_record()?),
+            Batch::Control(control) => {
+                let mut builder = EventsBuilder::default();
+                builder.push(&postcard::to_stdvec(control).map_err(malformed)?, 0);
+                (Kind::Control, builder.finish(Arc::default()))
+            }
+        };
+        let records = Records {
+            bytes: events.records().clone(),
+            count: events.len() as u32,
+            base_time: events.base_time(),
+            max_time: events.max_time(),
+        };
+        let meta = postcard::to_stdvec(&(kind, events.shared())).map_err(malformed)?.into();
+        Ok(Self { records, items: batch.items() as u32, meta })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.records.bytes.len() + self.meta.len()
+    }
+}
+
+pub(crate) fn unpack(frame: Frame) -> Result<Batch, Malformed> {
+    let (kind, shared): (Kind, Shared) = postcard::from_bytes(&frame.meta).map_err(malformed)?;
+    let Records { bytes, count, base_time, max_time } = frame.records;
+    let events = EventBatch::from_records(bytes, count, base_time, max_time, Arc::new(shared));
+    Ok(match kind {
+        Kind::Events => Batch::Events(events),
+        Kind::Rows => Batch::Rows(Rows::from_record(&events)?),
+        Kind::Control => {
+            let value = events.iter().next().map(|event| event.body).unwrap_or_default();
+            Batch::Control(postcard::from_bytes(value).map_err(malformed)?)
+        }
+    })
+}

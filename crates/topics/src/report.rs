@@ -1,0 +1,106 @@
+//! What a store says about itself. All of one report is as of the same commit.
+
+use millrace_model::{Counts, Millis};
+use serde::{Deserialize, Serialize};
+
+use crate::StoreKind;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Report {
+    pub stages: Vec<StageLedger>,
+    pub topics: Vec<TopicReport>,
+    pub groups: Vec<GroupReport>,
+    pub disk: DiskReport,
+}
+
+impl Report {
+    pub fn topic(&self, name: &str) -> Option<&TopicReport> {
+        self.topics.iter().find(|topic| topic.name == name)
+    }
+
+    pub fn stage(&self, name: &str) -> Option<&StageLedger> {
+        self.stages.iter().find(|ledger| ledger.stage == name)
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct StageLedger {
+    pub stage: String,
+    /// No longer in the pipeline.
+    pub removed: bool,
+    pub counts: Counts,
+    /// Inputs that wait in its topics.
+    pub pending: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TopicReport {
+    pub name: String,
+    pub store: StoreKind,
+    /// No longer in the pipeline.
+    pub removed: bool,
+    pub bytes: u64,
+    pub max_size: u64,
+    /// The events or rows that it holds.
+    pub items: u64,
+    /// When its oldest data was appended: how far back a replay can reach.
+    pub oldest: Option<Millis>,
+    pub partitions: Vec<PartitionReport>,
+    pub deleted: Removed,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct PartitionReport {
+    pub start: u64,
+    pub end: u64,
+}
+
+/// The events or rows that have left a topic, by reason.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removed {
+    /// Past their retention.
+    pub expired: u64,
+    /// Read by every stage, and deleted early to make room.
+    pub early: u64,
+    /// Dropped by a policy to make room, read or not.
+    pub dropped: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GroupReport {
+    pub group: String,
+    pub topic: String,
+    pub partition: u32,
+    pub offset: u64,
+    pub end: u64,
+    /// The events or rows that it has yet to read.
+    pub lag: u64,
+    /// Whether what it has not read is kept for it.
+    pub pins: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct DiskReport {
+    pub used: u64,
+    pub max_size: u64,
+    pub free: u64,
+    pub keep_free: u64,
+    /// Files of damaged or foreign data, kept for a person to look at.
+    pub set_aside: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verified {
+    pub batches: u64,
+    pub items: u64,
+    pub gaps: Vec<Gap>,
+}
+
+/// Offsets that were committed and cannot be read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    pub partition: u32,
+    pub from: u64,
+    pub to: u64,
+    pub items: u64,
+}
