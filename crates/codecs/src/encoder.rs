@@ -1,0 +1,222 @@
+//! Batches as the lines that sinks write.
+
+use millrace_model::{Batch, ColumnType, ColumnView, EventBatch, Origin, Rows, Value};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::time::{self, Zone};
+use crate::{csv, json, ums, write_value};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    /// The body of a raw event.
+    Text,
+    /// A raw event's headers and body, or a row as one flat object.
+    Json,
+    /// A UMS message of rows.
+    Ums,
+    /// A row, or a raw event's time, host and body, under a line of column names.
+    Csv,
+}
+
+/// How much may be written.
+#[derive(Debug, Clone, Copy)]
+pub struct Room {
+    /// The length that the output may reach.
+    pub limit: usize,
+    /// Write one line even if it does not fit.
+    pub at_least_one: bool,
+}
+
+impl Room {
+    pub const ALL: Self = Self { limit: usize::MAX, at_least_one: true };
+
+    /// Writes lines while they fit, and returns how many did.
+    #[inline]
+    pub(crate) fn fill<T>(
+        self,
+        out: &mut Vec<u8>,
+        items: impl Iterator<Item = T>,
+        mut write: impl FnMut(&mut Vec<u8>, T),
+    ) -> usize {
+        let mut count = 0;
+        for item in items {
+            let before = out.len();
+            write(out, item);
+            if out.len() > self.limit && (count > 0 || !self.at_least_one) {
+                out.truncate(before);
+                break;
+            }
+            count += 1;
+        }
+        count
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Encoder {
+    /// `None` writes events as text and rows as JSON.
+    pub format: Option<Format>,
+    /// Adds `_time`, `_host`, `_op` and `_seq` to rows in JSON and CSV.
+    pub system_columns: bool,
+    /// The zone of UMS's times.
+    pub zone: Zone,
+    /// Events whose bytes were not UTF-8, and so could not be kept as they were in JSON. For the caller to take.
+    pub replaced: u64,
+}
+
+/// A column to write.
+struct Field<'a> {
+    name: &'a str,
+    kind: ColumnType,
+    cells: Cells<'a>,
+}
+
+enum Cells<'a> {
+    /// With whether no value has anything that JSON must escape.
+    Column(ColumnView<'a>, bool),
+    Open(ColumnView<'a>),
+    Time,
+    Host,
+    Op,
+    Seq,
+}
+
+impl Field<'_> {
+    #[inline]
+    fn get<'r>(&'r self, rows: &'r Rows, row: usize) -> Value<'r> {
+        match self.cells {
+            Cells::Column(view, _) | Cells::Open(view) => view.get(row),
+            Cells::Time => Value::Datetime(rows.times()[row]),
+            Cells::Host => Value::Text(rows.host(row)),
+            Cells::Op => Value::Text(str::from_utf8(&rows.ops()[row..=row]).unwrap_or_default()),
+            Cells::Seq => Value::Long(rows.seqs()[row]),
+        }
+    }
+}
+
+impl Encoder {
+    /// The line that must come before a batch's own, unless it is already the last such line in the output.
+    pub fn heading(&self, batch: &Batch) -> Option<Vec<u8>> {
+        let mut out = Vec::new();
+        match (self.format?, batch) {
+            (Format::Csv, Batch::Events(_)) => out.extend_from_slice(b"time,host,body\n"),
+            (Format::Csv, Batch::Rows(rows)) => {
+                csv::write_line(&mut out, self.fields(rows).iter().map(|field| field.name.as_bytes()))
+            }
+            _ => return None,
+        }
+        Some(out)
+    }
+
+    /// Appends as many of a batch's events or rows as there is room for, and returns how many.
+    pub fn encode(&mut self, batch: &Batch, origin: Origin, room: Room, out: &mut Vec<u8>) -> usize {
+        match (batch, self.format) {
+            (Batch::Events(events), _) => self.events(events, room, out),
+            (Batch::Rows(rows), Some(Format::Ums)) => ums::write_rows(out, rows, origin, &self.zone, room),
+            (Batch::Rows(rows), Some(Format::Csv)) => self.csv_rows(rows, room, out),
+            (Batch::Rows(rows), _) => self.json_rows(rows, room, out),
+            (Batch::Control(control), Some(Format::Ums)) => {
+                ums::write_control(out, control, &self.zone);
+                0
+            }
+            (Batch::Control(_), _) => 0,
+        }
+    }
+
+    fn events(&mut self, events: &EventBatch, room: Room, out: &mut Vec<u8>) -> usize {
+        match self.format {
+            None | Some(Format::Text) => room.fill(out, events.iter(), |out, event| {
+                out.extend_from_slice(event.body);
+                out.push(b'\n');
+            }),
+            Some(Format::Json | Format::Ums) => room.fill(out, events.iter(), |out, event| {
+                self.replaced += u64::from(json::write_event(out, &event));
+                out.push(b'\n');
+            }),
+            Some(Format::Csv) => room.fill(out, events.iter(), |out, event| {
+                time::write_rfc3339(out, event.time.saturating_mul(1000));
+                csv::write_line(
+                    out,
+                    [b"", event.header("host").unwrap_or_default().as_bytes(), event.body].into_iter(),
+                );
+            }),
+        }
+    }
+
+    /// A table's columns, the system columns that it needs, and last its open columns.
+    fn fields<'a>(&self, rows: &'a Rows) -> Vec<Field<'a>> {
+        let schema = rows.schema();
+        let own = schema.columns.iter().zip(rows.columns()).map(|(column, view)| {
+            let plain = column.kind == ColumnType::String && view.text().is_some_and(|text| !json::needs_escape(text));
+            let cells = if column.is_open() { Cells::Open(view) } else { Cells::Column(view, plain) };
+            Field { name: &column.name, kind: column.kind, cells }
+        });
+        let keyed = self.system_columns || !schema.key.is_empty();
+        let system = [
+            (self.system_columns, "_time", ColumnType::Datetime, Cells::Time),
+            (self.system_columns, "_host", ColumnType::String, Cells::Host),
+            (keyed, "_op", ColumnType::String, Cells::Op),
+            (keyed, "_seq", ColumnType::Long, Cells::Seq),
+        ];
+        let system = system
+            .into_iter()
+            .filter(|(wanted, name, ..)| *wanted && schema.columns.iter().all(|own| own.name != *name));
+        let mut fields: Vec<Field<'_>> =
+            own.chain(system.map(|(_, name, kind, cells)| Field { name, kind, cells })).collect();
+        fields.sort_by_key(|field| matches!(field.cells, Cells::Open(_)));
+        fields
+    }
+
+    fn json_rows(&self, rows: &Rows, room: Room, out: &mut Vec<u8>) -> usize {
+        let keys = self.fields(rows).into_iter().enumerate().map(|(index, field)| {
+            let mut key = vec![if index == 0 { b'{' } else { b',' }];
+            json::write_string(&mut key, field.name);
+            key.push(b':');
+            (key, field)
+        });
+        let fields: Vec<(Vec<u8>, Field<'_>)> = keys.collect();
+        room.fill(out, 0..rows.len(), |out, row| {
+            let start = out.len();
+            for (key, field) in &fields {
+                match (&field.cells, field.get(rows, row)) {
+                    (Cells::Column(_, true), Value::Text(text)) => {
+                        out.extend_from_slice(key);
+                        json::write_plain(out, text);
+                    }
+                    (Cells::Open(_), Value::Text(object)) if object.len() > 2 => {
+                        out.push(key[0]);
+                        out.extend_from_slice(&object.as_bytes()[1..object.len() - 1]);
+                    }
+                    (Cells::Open(_), _) => {}
+                    (_, value) => {
+                        out.extend_from_slice(key);
+                        json::write_typed(out, value, field.kind);
+                    }
+                }
+            }
+            out.extend_from_slice(if out.len() == start { b"{}\n" } else { b"}\n" });
+        })
+    }
+
+    fn csv_rows(&self, rows: &Rows, room: Room, out: &mut Vec<u8>) -> usize {
+        let fields = self.fields(rows);
+        room.fill(out, 0..rows.len(), |out, row| {
+            let line = out.len();
+            for (index, field) in fields.iter().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                let start = out.len();
+                match field.get(rows, row) {
+                    Value::Text(text) if field.kind == ColumnType::Json => {
+                        out.extend_from_slice(json::as_text(text).as_bytes())
+                    }
+                    value => write_value(out, value),
+                }
+                csv::quote_from(out, start);
+            }
+            // Readers skip an empty line.
+            out.extend_from_slice(if out.len() == line { b"\"\"\n" } else { b"\n" });
+        })
+    }
+}

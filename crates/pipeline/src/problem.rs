@@ -1,0 +1,104 @@
+//! What is wrong with a configuration, and where.
+
+use std::fmt::Write;
+
+use millrace_model::options::{Invalid, suggest};
+
+use crate::node::{Node, Place, Secret};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Problem {
+    pub place: Place,
+    pub severity: Severity,
+    pub message: String,
+    pub help: Option<String>,
+}
+
+impl Problem {
+    pub fn at(place: Place, message: impl Into<String>) -> Self {
+        Self { place, severity: Severity::Error, message: message.into(), help: None }
+    }
+
+    pub fn help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+
+    pub fn warning(mut self) -> Self {
+        self.severity = Severity::Warning;
+        self
+    }
+
+    pub fn from_invalid(place: Place, invalid: Invalid) -> Self {
+        Self { help: invalid.help, ..Self::at(place, invalid.message) }
+    }
+
+    pub(crate) fn unknown_key<'a>(place: Place, key: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::at(place, format!("unknown key `{key}`")).help(suggest(key, known))
+    }
+
+    /// Places a problem at a node, without giving away a secret that the node holds.
+    pub(crate) fn about(mut self, node: &Node) -> Self {
+        self.place = node.place;
+        match &node.secret {
+            Secret::None => self,
+            Secret::Filled { written } if node.text().is_empty() => self.help(format!("`{written}` is empty")),
+            Secret::Filled { written } => Self { message: self.message.replace(node.text(), written), ..self },
+            Secret::Unread => {
+                Self::at(node.place, format!("`{}` was not read, so this stage was not checked", node.text())).warning()
+            }
+        }
+    }
+}
+
+/// All that was found, so that one run reports everything.
+#[derive(Debug, Clone, Default)]
+pub struct Problems(Vec<Problem>);
+
+impl Problems {
+    pub fn push(&mut self, problem: Problem) {
+        self.0.push(problem);
+    }
+
+    /// The value, or else `None` with the problem recorded.
+    pub fn keep<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.push(problem)).ok()
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.0.iter().any(|problem| problem.severity == Severity::Error)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each problem with its line of the file, in the file's order.
+    pub fn render(&self, file: &str, bytes: &[u8]) -> String {
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let mut problems: Vec<&Problem> = self.0.iter().collect();
+        problems.sort_by_key(|problem| problem.place);
+        let mut out = String::new();
+        for Problem { place: Place { line, column }, severity, message, help } in problems {
+            let severity = if *severity == Severity::Error { "error" } else { "warning" };
+            match line.checked_sub(1).map(|index| text.lines().nth(index).unwrap_or_default()) {
+                None => writeln!(out, "{severity}: {file}: {message}"),
+                Some(source) => {
+                    let skipped = column.saturating_sub(80);
+                    let shown: String = source.chars().skip(skipped).take(160).collect();
+                    let caret = format!("{:>width$}", "^", width = column - skipped);
+                    writeln!(out, "{severity}: {file}:{line}:{column}: {message}\n{line:>5} | {shown}\n      | {caret}")
+                }
+            }
+            .ok();
+            help.iter().for_each(|help| out += &format!("help: {help}\n"));
+        }
+        out
+    }
+}

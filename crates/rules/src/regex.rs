@@ -1,0 +1,151 @@
+//! Users' regular expressions: Java's dialect on PCRE2, under a limit of steps.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use millrace_model::options::Invalid;
+use pcre2::bytes::{CaptureLocations, RegexBuilder};
+
+use crate::dialect;
+
+/// PCRE2 counts steps afresh at each place where a match might start, and does not count a plain scan at all. So
+/// the cost of a search grows with the square of the text, and longer text goes to a slower form of the pattern in
+/// which every step counts against one limit.
+const SHORT_TEXT: usize = 4096;
+const STEPS_SHORT: u32 = 200_000;
+const STEPS_LONG: u32 = 30_000_000;
+
+/// A search gave up.
+#[derive(Debug)]
+pub struct GaveUp;
+
+impl std::fmt::Display for GaveUp {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the regex hit its step limit on this line; avoid nested repeats such as `(a+)+`, and several `.*` in a row")
+    }
+}
+
+#[derive(Debug)]
+pub struct Regex {
+    id: u64,
+    translated: String,
+    short: pcre2::bytes::Regex,
+    long: OnceLock<Option<pcre2::bytes::Regex>>,
+}
+
+impl Regex {
+    pub fn new(pattern: &str) -> Result<Self, Invalid> {
+        Self::native(dialect::translate(pattern))
+    }
+
+    /// From a pattern in PCRE2's own dialect.
+    pub(crate) fn native(translated: String) -> Result<Self, Invalid> {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        let short = RegexBuilder::new()
+            .utf(true)
+            .jit_if_available(true)
+            .max_jit_stack_size(Some(1 << 20))
+            .build(&format!("(*LIMIT_MATCH={STEPS_SHORT}){translated}"))
+            .map_err(|error| {
+                // The offset in PCRE2's message counts in the translated pattern.
+                let message = error.to_string();
+                Invalid::new(format!("the regex is not valid: {}", message.splitn(3, ": ").last().unwrap_or_default()))
+            })?;
+        Ok(Self { id: IDS.fetch_add(1, Ordering::Relaxed), translated, short, long: OnceLock::new() })
+    }
+
+    /// The name of each group, from group 1 on.
+    pub fn group_names(&self) -> &[Option<String>] {
+        &self.short.capture_names()[1..]
+    }
+
+    fn long(&self) -> Option<&pcre2::bytes::Regex> {
+        let build = || {
+            let limits = format!("(*LIMIT_MATCH={STEPS_LONG})(*LIMIT_HEAP=32768)(*NO_AUTO_POSSESS)");
+            // Reaching the start of the match takes a step for each character, so an anchored pattern is spared it.
+            let anchored = self.translated.starts_with('^') && !self.translated.contains('|');
+            let lead = if anchored { "" } else { "(?s:.*?)\\K" };
+            RegexBuilder::new().utf(true).build(&format!("{limits}\\G{lead}(?:{}\\E)", self.translated)).ok()
+        };
+        self.long.get_or_init(build).as_ref()
+    }
+}
+
+/// A pattern that matches just this text.
+pub(crate) fn quote(text: &str) -> String {
+    format!("\\Q{}\\E", text.replace("\\E", "\\E\\\\E\\Q"))
+}
+
+/// Runs searches. It holds their working memory, so each thread has its own.
+#[derive(Default)]
+pub struct Matcher {
+    slots: Vec<(u64, CaptureLocations)>,
+}
+
+/// The groups of one match.
+pub struct Groups<'m, 't> {
+    locations: &'m CaptureLocations,
+    text: &'t str,
+}
+
+impl<'t> Groups<'_, 't> {
+    /// Group 0 is the whole match. `None` for a group that took no part.
+    #[inline]
+    pub fn get(&self, group: usize) -> Option<&'t str> {
+        self.locations.get(group).and_then(|(start, end)| self.text.get(start..end))
+    }
+
+    pub fn range(&self) -> (usize, usize) {
+        self.locations.get(0).unwrap_or_default()
+    }
+}
+
+impl Matcher {
+    /// The first match at or after byte `from`.
+    #[inline]
+    pub fn find<'t>(&mut self, regex: &Regex, text: &'t str, from: usize) -> Result<Option<Groups<'_, 't>>, GaveUp> {
+        let engine = if text.len() <= SHORT_TEXT { &regex.short } else { regex.long().ok_or(GaveUp)? };
+        let id = regex.id * 2 + u64::from(text.len() > SHORT_TEXT);
+        let slot = self.slots.iter().position(|(known, _)| *known == id).unwrap_or_else(|| {
+            self.slots.push((id, engine.capture_locations()));
+            self.slots.len() - 1
+        });
+        let locations = &mut self.slots[slot].1;
+        let found = engine.captures_read_at(locations, text.as_bytes(), from).map_err(|_| GaveUp)?.is_some();
+        Ok(found.then_some(Groups { locations, text }))
+    }
+
+    pub fn is_match(&mut self, regex: &Regex, text: &str) -> Result<bool, GaveUp> {
+        Ok(self.find(regex, text, 0)?.is_some())
+    }
+
+    /// Calls `each` with every match in turn, while it returns true.
+    pub(crate) fn find_all<'t>(
+        &mut self,
+        regex: &Regex,
+        text: &'t str,
+        mut each: impl FnMut(&Groups<'_, 't>) -> bool,
+    ) -> Result<(), GaveUp> {
+        let mut from = 0;
+        while from <= text.len()
+            && let Some(groups) = self.find(regex, text, from)?
+        {
+            let (start, end) = groups.range();
+            // `\C`, and `\K` in a look-around, can give a match that is no piece of the text.
+            if start < from || groups.get(0).is_none() {
+                return Err(GaveUp);
+            }
+            if !each(&groups) {
+                break;
+            }
+            from = if end > start { end } else { end + text[end..].chars().next().map_or(1, char::len_utf8) };
+        }
+        Ok(())
+    }
+}
+
+impl From<GaveUp> for crate::row::Stop<'_> {
+    fn from(gave_up: GaveUp) -> Self {
+        Self::Error(gave_up.to_string())
+    }
+}
