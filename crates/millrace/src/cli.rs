@@ -1,0 +1,231 @@
+//! Commands and flags.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Collects logs, keeps them safe, and turns them into typed tables.
+///
+/// Results go to standard output and messages to standard error. The exit status is 0 when done, 1 when something
+/// failed, and 2 for wrong usage or configuration.
+#[derive(Parser)]
+#[command(name = "millrace", version, propagate_version = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Runs a pipeline until it is stopped; reloads when the file changes, and on SIGHUP
+    Run(RunArgs),
+    /// Validates a configuration without touching any path that it names
+    Check(CheckArgs),
+    /// Applies a configuration's tables to log files, and keeps no state
+    Parse(ParseArgs),
+    /// Shows the ledger, lag and disk use; exits 1 if a stage is failing or has waited a minute
+    Status(StatusArgs),
+    /// Looks into and repairs topics
+    Topic(TopicArgs),
+    /// Prints the JSON Schema of the configuration, for editors
+    Schema,
+}
+
+/// How a report is printed.
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum ReportFormat {
+    /// Aligned columns
+    #[default]
+    #[value(alias = "text")]
+    Table,
+    /// JSON Lines
+    Json,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// The configuration
+    #[arg(short, long, value_name = "FILE")]
+    pub config: PathBuf,
+    /// Where topics and positions are kept [default: `data_dir`, else $STATE_DIRECTORY, else `data` beside FILE]
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// Reads what the sources hold now, drains every stage, prints the ledger and exits
+    #[arg(long)]
+    pub once: bool,
+    /// How the ledger is printed at the end
+    #[arg(long, value_enum, default_value_t)]
+    pub format: ReportFormat,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct CheckArgs {
+    /// The configuration, or `-` for standard input
+    pub file: Option<PathBuf>,
+    /// The same, as `run` takes it
+    #[arg(short, long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum RowFormat {
+    /// Aligned columns
+    Table,
+    /// One object a row, with `_table` added if there are several tables
+    Json,
+    /// One UMS message a line
+    Ums,
+    /// The rows of one table, under their names
+    Csv,
+}
+
+#[derive(Args)]
+pub struct ParseArgs {
+    /// The configuration
+    #[arg(short, long, value_name = "FILE")]
+    pub config: PathBuf,
+    /// Only this table
+    #[arg(short, long, value_name = "TABLE")]
+    pub table: Vec<String>,
+    /// Reads the logs as this source would: its encoding, format, multiline, time, zone and headers
+    #[arg(long, value_name = "SOURCE")]
+    pub source: Option<String>,
+    /// [default: `table` on a terminal, else `json`]
+    #[arg(long, value_enum)]
+    pub format: Option<RowFormat>,
+    /// Shows each step's result, and why a line fell out; with `--format json`, as one object for each line and table
+    #[arg(long)]
+    pub explain: bool,
+    /// Log files, which may be gzip; `-` or none is standard input
+    #[arg(value_name = "LOG")]
+    pub logs: Vec<PathBuf>,
+}
+
+/// Which data folder a command works on.
+#[derive(Args)]
+pub struct FolderArgs {
+    /// The configuration whose data folder is meant
+    #[arg(short, long, value_name = "FILE", global = true)]
+    pub config: Option<PathBuf>,
+    /// The data folder [default: the configuration's, else $STATE_DIRECTORY, else `data`]
+    #[arg(long, value_name = "DIR", global = true)]
+    pub data_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    #[command(flatten)]
+    pub folder: FolderArgs,
+    #[arg(long, value_enum, default_value_t)]
+    pub format: ReportFormat,
+}
+
+#[derive(Args)]
+pub struct TopicArgs {
+    #[command(flatten)]
+    pub folder: FolderArgs,
+    #[command(subcommand)]
+    pub command: TopicCommand,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum EventFormat {
+    /// A raw event's body
+    Text,
+    /// A raw event's headers and body, or a row
+    Json,
+    /// A row as a UMS message
+    Ums,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum InputFormat {
+    /// Each line is an event
+    #[default]
+    Text,
+    /// Each line is a UMS message, and becomes typed rows
+    Ums,
+}
+
+#[derive(Subcommand)]
+pub enum TopicCommand {
+    /// Lists the topics, their sizes and how far back they reach
+    List {
+        #[arg(long, value_enum, default_value_t)]
+        format: ReportFormat,
+    },
+    /// Prints the end of a topic, and moves no stage
+    Tail(TailArgs),
+    /// Appends lines to a topic
+    Produce(ProduceArgs),
+    /// Lists each reader's position and lag
+    Groups {
+        /// Only the readers of this topic
+        topic: Option<String>,
+        #[arg(long, value_enum, default_value_t)]
+        format: ReportFormat,
+    },
+    /// Moves a reader, to read again or to skip; what it skips is counted as lost
+    Seek {
+        topic: String,
+        /// The reader, as `topic groups` names it, such as `sink:copy`
+        group: String,
+        /// `earliest`, `latest`, an offset, or an event time such as 2026-12-25T10:00:00Z
+        to: String,
+        /// Only this partition
+        #[arg(long)]
+        partition: Option<u32>,
+    },
+    /// Reads topics in full and checks every checksum; exits 1 if anything is damaged
+    Verify {
+        /// [default: all]
+        topics: Vec<String>,
+    },
+    /// Deletes the position of a stage, or a topic, that the configuration no longer has
+    Forget {
+        /// A stage as `status` names it, or a topic
+        name: String,
+    },
+    /// Sends each dead letter back, once, to the table or sink that failed on it
+    Resend,
+}
+
+#[derive(Args)]
+pub struct TailArgs {
+    pub topic: String,
+    /// How many events or rows of each partition
+    #[arg(short = 'n', long, default_value_t = 10, conflicts_with = "from")]
+    pub lines: u32,
+    /// Prints everything from here on: `earliest`, `latest`, an offset or an event time
+    #[arg(long, value_name = "PLACE")]
+    pub from: Option<String>,
+    /// Goes on printing what arrives
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Only this partition
+    #[arg(long)]
+    pub partition: Option<u32>,
+    /// [default: `text` for raw events, and `json` for rows and for `_dead`]
+    #[arg(long, value_enum)]
+    pub format: Option<EventFormat>,
+}
+
+#[derive(Args)]
+pub struct ProduceArgs {
+    pub topic: String,
+    /// Files of lines, which may be gzip; `-` or none is standard input
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// A header for every event
+    #[arg(long, value_name = "NAME=VALUE", value_parser = header, conflicts_with = "format")]
+    pub header: Vec<(String, String)>,
+    #[arg(long, default_value_t = 0)]
+    pub partition: u32,
+    #[arg(long, value_enum, default_value_t)]
+    pub format: InputFormat,
+}
+
+fn header(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write a header as NAME=VALUE")
+}

@@ -1,0 +1,122 @@
+//! Finding a data folder, and reaching it whether or not a pipeline runs there.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use millrace_log::Folder;
+use millrace_log::fs::OsFs;
+use millrace_pipeline::Secrets;
+use millrace_runtime::ConfigFile;
+use millrace_runtime::control::{self, Admin, Reply, Request, Status};
+use millrace_topics::{Embedded, FolderError, Store, SystemClock};
+
+use crate::cli::FolderArgs;
+use crate::{Misuse, registry};
+
+/// How long to wait for a command that holds the folder for a moment, or for a process that is starting or ending.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub fn resolve(flag: Option<&Path>, configured: Option<&Path>, base: &Path) -> PathBuf {
+    // systemd gives a list.
+    let state = || {
+        std::env::split_paths(&std::env::var_os("STATE_DIRECTORY")?).next().filter(|path| !path.as_os_str().is_empty())
+    };
+    flag.or(configured).map(Path::to_owned).or_else(state).unwrap_or_else(|| base.join("data"))
+}
+
+/// Opens a folder, unless `while_held` has an answer first.
+fn open_or<T>(path: &Path, mut while_held: impl FnMut() -> Result<Option<T>>) -> Result<Result<Arc<Embedded>, T>> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(answer) = while_held()? {
+            return Ok(Err(answer));
+        }
+        match Embedded::open(Arc::new(OsFs), path, Arc::new(SystemClock)) {
+            Err(FolderError::InUse(_)) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(20)),
+            opened => return Ok(Ok(Arc::new(opened.map_err(|error| anyhow!("{error}"))?))),
+        }
+    }
+}
+
+/// Takes hold of a folder, to run a pipeline in it.
+pub fn hold(path: &Path) -> Result<Arc<Embedded>> {
+    let holder = || Ok(control::call(path, &Request::Status, &[]).ok().flatten().and_then(Result::ok));
+    open_or(path, holder)?.map_err(|(reply, _)| match reply {
+        Reply::Status(status) => {
+            anyhow!("{} (it is process {})", FolderError::InUse(path.to_owned()), status.pid.unwrap_or(0))
+        }
+        _ => anyhow!("{}", FolderError::InUse(path.to_owned())),
+    })
+}
+
+pub struct Client {
+    pub path: PathBuf,
+    config: Option<ConfigFile>,
+    /// The folder, if this process has had to open it.
+    opened: Option<Arc<Embedded>>,
+}
+
+impl Client {
+    pub fn new(args: &FolderArgs) -> Result<Self> {
+        let config = args.config.as_deref().map(ConfigFile::open);
+        let configured = config
+            .as_ref()
+            .filter(|_| args.data_dir.is_none())
+            .map(ConfigFile::data_dir)
+            .transpose()
+            .map_err(Misuse)?;
+        let base = config.as_ref().map_or_else(PathBuf::new, ConfigFile::base);
+        Ok(Self {
+            path: resolve(args.data_dir.as_deref(), configured.flatten().as_deref(), &base),
+            config,
+            opened: None,
+        })
+    }
+
+    /// Lets go of the folder, so that a pipeline can start in it.
+    pub fn release(&mut self) {
+        self.opened = None;
+    }
+
+    pub fn call(&mut self, request: Request, data: &[u8]) -> Result<(Reply, Vec<u8>)> {
+        let store = match &self.opened {
+            Some(store) => store.clone(),
+            None => {
+                // Events may be produced before the pipeline has ever run, if the configuration names their topic.
+                let config = self.config.as_ref().filter(|_| matches!(request, Request::Produce { .. }));
+                if config.is_none() && !Folder::exists(&OsFs, &self.path) {
+                    bail!(
+                        "{} is not a data folder: nothing has run there yet; name another with -c FILE or --data-dir DIR",
+                        self.path.display()
+                    );
+                }
+                let ask = || {
+                    control::call(&self.path, &request, data)
+                        .with_context(|| format!("cannot reach the process that holds {}", self.path.display()))
+                };
+                let store = match open_or(&self.path, ask)? {
+                    Ok(store) => store,
+                    Err(answer) => return answer.map_err(anyhow::Error::msg),
+                };
+                if let Some(config) = config {
+                    store.configure(&config.plan(&registry(), Secrets::Read).map_err(Misuse)?.value.layout)?;
+                }
+                self.opened.insert(store).clone()
+            }
+        };
+        Admin::new(store, Arc::new(SystemClock)).handle(request, data).map_err(anyhow::Error::msg)
+    }
+
+    pub fn status(&mut self) -> Result<Status> {
+        match self.call(Request::Status, &[])?.0 {
+            Reply::Status(status) => Ok(*status),
+            other => Err(unexpected(&other)),
+        }
+    }
+}
+
+pub fn unexpected(reply: &Reply) -> anyhow::Error {
+    anyhow!("the running process gave an answer that does not fit; is it another version? {reply:?}")
+}

@@ -1,0 +1,80 @@
+//! The command line. It fills the registry and wires the other crates together.
+
+mod check;
+mod cli;
+mod folder;
+mod grid;
+mod ledger;
+mod memory;
+mod parse;
+mod run;
+mod topic;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+use millrace_runtime::Registry;
+
+use crate::cli::{Cli, Command};
+
+/// Every type of stage that this binary has.
+pub fn registry() -> Registry {
+    let registry = Registry::new::<millrace_tables::Table>();
+    millrace_connectors::register(millrace_tail::register(registry))
+}
+
+/// A wrong configuration or command line. Its text is ready to print, and the exit status is 2.
+#[derive(Debug)]
+struct Misuse(String);
+
+impl Misuse {
+    fn error(message: impl std::fmt::Display) -> anyhow::Error {
+        Self(format!("error: {message}\n")).into()
+    }
+}
+
+impl std::fmt::Display for Misuse {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Misuse {}
+
+/// Writes to standard error. Unlike `eprint!`, it does not panic if nobody is reading.
+fn say(text: impl std::fmt::Display) {
+    write!(std::io::stderr(), "{text}").ok();
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    memory::keep_freed_buffers();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    let result = match cli.command {
+        Command::Run(args) => run::run(&args),
+        Command::Check(args) => check::check(&args),
+        Command::Parse(args) => parse::parse(&args),
+        Command::Status(args) => ledger::status(&args),
+        Command::Topic(args) => topic::topic(args),
+        Command::Schema => check::schema(),
+    };
+    result.unwrap_or_else(|error| match error.downcast::<Misuse>() {
+        Ok(misuse) => {
+            say(misuse);
+            ExitCode::from(2)
+        }
+        // Whoever reads the output, such as `head`, has had enough.
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            say(format_args!("error: {error:#}\n"));
+            ExitCode::FAILURE
+        }
+    })
+}

@@ -1,0 +1,155 @@
+//! `run`: signals, reload, and knowing when to stop.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+use millrace_log::fs::OsFs;
+use millrace_pipeline::Secrets;
+use millrace_runtime::control::{Server, Status};
+use millrace_runtime::{ConfigFile, Engine, Progress, Registry, World};
+use millrace_topics::{StoreError, SystemClock};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use tracing::{error, info};
+
+use crate::cli::RunArgs;
+use crate::{Misuse, folder, ledger, memory, registry, say};
+
+const TICK: Duration = Duration::from_millis(100);
+/// How often the configuration is looked at, in ticks.
+const CONFIG_TICKS: u32 = 3;
+const RELEASE_MEMORY_TICKS: u32 = 30;
+
+struct Signals {
+    stop: Arc<AtomicBool>,
+    reload: Arc<AtomicBool>,
+}
+
+impl Signals {
+    fn register() -> io::Result<Self> {
+        let signals = Self { stop: Arc::default(), reload: Arc::default() };
+        for signal in [SIGTERM, SIGINT] {
+            // A second one ends the process at once, which is as safe as any crash.
+            signal_hook::flag::register_conditional_default(signal, signals.stop.clone())?;
+            signal_hook::flag::register(signal, signals.stop.clone())?;
+        }
+        signal_hook::flag::register(SIGHUP, signals.reload.clone())?;
+        // A limit on file size is then an error like a full disk.
+        signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+        Ok(signals)
+    }
+}
+
+pub fn run(args: &RunArgs) -> Result<ExitCode> {
+    let (signals, registry) = (Signals::register()?, registry());
+    let mut config = ConfigFile::open(&args.config);
+    let loaded = config.plan(&registry, Secrets::Read).map_err(Misuse)?;
+    say(loaded.warnings);
+    let descriptors = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors }).ok();
+
+    let path = folder::resolve(args.data_dir.as_deref(), loaded.value.data_dir.as_deref(), &config.base());
+    let world =
+        World { store: folder::hold(&path)?, fs: Arc::new(OsFs), clock: Arc::new(SystemClock), once: args.once };
+    let mut engine = Engine::start(world, loaded.value).map_err(|error| match error {
+        StoreError::Refused(why) => Misuse::error(why),
+        other => other.into(),
+    })?;
+    // A full disk has no room even for the socket's name, and must not keep the pipeline from draining it.
+    let start_server = |engine: &Engine| Server::start(&path, engine.admin());
+    let mut server =
+        start_server(&engine).inspect_err(|error| error!("cannot open the control socket: {error}; retrying")).ok();
+    if !args.once {
+        info!(config = %args.config.display(), data_dir = %path.display(), "running");
+    }
+
+    let bar =
+        (args.once && io::stderr().is_terminal() && !engine.plan().writes("/dev/stdout")).then(ProgressBar::no_length);
+    let (mut gave_up, mut ticks, mut next_tick) = (false, 0u32, Instant::now());
+    while !signals.stop.load(Ordering::Relaxed) {
+        let is_tick = Instant::now() >= next_tick;
+        let ending = engine.sources_finished();
+        if ending || (args.once && is_tick) {
+            let progress = engine.progress().context("the data folder is failing")?;
+            gave_up = progress.stuck && args.once;
+            if progress.drained || gave_up {
+                break;
+            }
+            bar.iter().for_each(|bar| show(bar, progress));
+        }
+        if is_tick {
+            (ticks, next_tick) = (ticks.wrapping_add(1), Instant::now() + TICK * 9 / 10);
+            engine.maintain();
+            let asked = signals.reload.swap(false, Ordering::Relaxed);
+            if asked {
+                config.reread();
+            }
+            if asked || (!args.once && ticks % CONFIG_TICKS == 0 && config.has_changed()) {
+                reload(&mut engine, &config, &registry, args, &path);
+            }
+            if ticks % RELEASE_MEMORY_TICKS == 0 {
+                memory::release_freed_buffers();
+                server = server.or_else(|| start_server(&engine).ok());
+            }
+        }
+        std::thread::sleep(if ending || args.once { TICK / 10 } else { TICK });
+    }
+    bar.iter().for_each(ProgressBar::finish_and_clear);
+    engine.stop().context("the data folder is failing")?;
+    let status = engine.admin().status().map_err(anyhow::Error::from_boxed)?;
+    // A run that was told to stop has done what was asked, whatever state its sinks are in.
+    let was_told = signals.stop.load(Ordering::Relaxed);
+    let failed = report(&status, args, engine.plan().writes("/dev/stdout"))? || gave_up;
+    drop(server);
+    Ok(if (failed && !was_told) || (args.once && was_told) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn reload(engine: &mut Engine, config: &ConfigFile, registry: &Registry, args: &RunArgs, folder: &Path) {
+    let result = config.plan(registry, Secrets::Read).and_then(|loaded| {
+        say(loaded.warnings);
+        if folder::resolve(args.data_dir.as_deref(), loaded.value.data_dir.as_deref(), &config.base()) != folder {
+            return Err("error: `data_dir` can change only with a restart\n".to_owned());
+        }
+        engine.apply(loaded.value).map_err(|error| format!("error: {error}\n"))
+    });
+    match &result {
+        Ok(()) => info!("reloaded the configuration"),
+        Err(why) => {
+            error!("the configuration was refused, and the old one keeps running");
+            say(why);
+        }
+    }
+    engine.set_refused_reload(result.err());
+}
+
+fn show(bar: &ProgressBar, progress: Progress) {
+    if bar.length().is_none_or(|length| length < progress.unread_bytes) {
+        let style = ProgressStyle::with_template("{bar:30} {binary_bytes} of {binary_total_bytes}  {msg}");
+        bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        bar.set_length(progress.unread_bytes);
+    }
+    bar.set_position(bar.length().unwrap_or(0) - progress.unread_bytes);
+    bar.set_message(format!("{} events in, {} pending", progress.taken, progress.pending));
+}
+
+/// Prints the ledger and what went wrong, and returns whether anything did.
+fn report(status: &Status, args: &RunArgs, stdout_is_taken: bool) -> Result<bool> {
+    // The ledger is the result of a single run, unless the rows are.
+    let (mut stdout, mut stderr) = (io::stdout(), io::stderr());
+    let out: &mut dyn Write = if args.once && !stdout_is_taken { &mut stdout } else { &mut stderr };
+    ledger::print(out, status, args.format, false).ok();
+    let mut problems = status.problems();
+    let waiting = status.health.iter().filter_map(|health| Some((&health.stage, &health.waiting.as_ref()?.cause)));
+    problems.extend(waiting.map(|(stage, cause)| format!("{stage} could not finish: {cause}")));
+    problems.iter().for_each(|problem| say(format_args!("error: {problem}\n")));
+    for note in ledger::unmatched_tables(status) {
+        say(format_args!("warning: {note}\n"));
+    }
+    Ok(!problems.is_empty())
+}

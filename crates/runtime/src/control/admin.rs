@@ -1,0 +1,176 @@
+//! Carrying out requests.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use millrace_codecs::time::Resolver;
+use millrace_codecs::{Encoder, Format, Room, lossy, ums};
+use millrace_model::{BATCH_BYTES, Batch, EventsBuilder};
+use millrace_topics::{Claim, Clock, CommitError, Place, Role, State, Store, TaskId, Txn, Waker};
+use parking_lot::Mutex;
+
+use super::{Answer, Reply, Request, Status};
+use crate::stage::Failure;
+use crate::{Labels, Monitor};
+
+/// How long a request waits for room in a topic.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// What only a running pipeline knows.
+#[derive(Default)]
+pub(crate) struct Live {
+    pub monitors: Vec<Monitor>,
+    pub refused_reload: Option<String>,
+    pub store_failure: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Admin {
+    pub(super) store: Arc<dyn Store>,
+    clock: Arc<dyn Clock>,
+    live: Option<Arc<Mutex<Live>>>,
+}
+
+/// A request's hold on the store, for writing.
+pub(super) struct Session<'a> {
+    store: &'a dyn Store,
+    claim: Claim,
+    waker: Waker,
+    pub state: State,
+}
+
+impl Session<'_> {
+    pub fn commit(&self, mut txn: Txn) -> Result<(), Failure> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match self.store.commit(self.claim, txn) {
+                Err(CommitError::Full { txn: refused, .. }) if Instant::now() < deadline => txn = *refused,
+                other => return Ok(other?),
+            }
+            self.waker.wait(Duration::from_millis(250));
+        }
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.store.release(self.claim);
+    }
+}
+
+impl Admin {
+    /// For a data folder in which nothing runs.
+    pub fn new(store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Self {
+        Self { store, clock, live: None }
+    }
+
+    pub(crate) fn live(store: Arc<dyn Store>, clock: Arc<dyn Clock>, live: Arc<Mutex<Live>>) -> Self {
+        Self { store, clock, live: Some(live) }
+    }
+
+    pub fn status(&self) -> Result<Status, Failure> {
+        let report = self.store.report();
+        let (now, pid) = (self.clock.now(), self.live.as_ref().map(|_| std::process::id()));
+        let Some(live) = self.live.as_ref().map(|live| live.lock()) else {
+            return Ok(Status {
+                pid,
+                now,
+                report: report?,
+                health: Vec::new(),
+                refused_reload: None,
+                store_failure: None,
+            });
+        };
+        // When the folder is failing, the stages' health is what a person most needs.
+        let store_failure = report.as_ref().err().map(ToString::to_string).or(live.store_failure.clone());
+        let (health, refused_reload) =
+            (live.monitors.iter().map(Monitor::health).collect(), live.refused_reload.clone());
+        Ok(Status { pid, now, report: report.unwrap_or_default(), health, refused_reload, store_failure })
+    }
+
+    pub fn handle(&self, request: Request, data: &[u8]) -> Answer {
+        let mut out = Vec::new();
+        let reply = match request {
+            Request::Status => self.status().map(|status| Reply::Status(Box::new(status))),
+            Request::Read { topic, partition, from, format } => self.read(&topic, partition, from, format, &mut out),
+            Request::Produce { topic, partition, headers, ums } => self.produce(&topic, partition, &headers, ums, data),
+            Request::Seek { group, topic, partition, to } => {
+                self.store.seek(&group, &topic, partition, to).map(Reply::Moved).map_err(Into::into)
+            }
+            Request::Verify { topic } => self.store.verify(&topic).map(Reply::Verified).map_err(Into::into),
+            Request::Forget { name } => self.store.forget(&name).map(|()| Reply::Forgotten).map_err(Into::into),
+            Request::Resend => self.resend(),
+        };
+        reply.map(|reply| (reply, out)).map_err(|failure| failure.to_string())
+    }
+
+    pub(super) fn session(&self, name: &str, partition: u32) -> Result<Session<'_>, Failure> {
+        let waker = Waker::default();
+        let restored = self.store.claim(&TaskId { stage: format!("command:{name}"), partition }, waker.clone())?;
+        Ok(Session { store: &*self.store, claim: restored.claim, waker, state: restored.state })
+    }
+
+    fn read(
+        &self,
+        topic: &str,
+        partition: u32,
+        from: Place,
+        format: Option<Format>,
+        out: &mut Vec<u8>,
+    ) -> Result<Reply, Failure> {
+        let mut encoder = Encoder { format, ..Encoder::default() };
+        let (mut next, mut lengths) = (None, Vec::new());
+        for delivery in self.store.browse(topic, partition, from, 4 * BATCH_BYTES)? {
+            next = Some(delivery.next);
+            let mut add = |batch: &Batch, row: usize| {
+                let start = out.len();
+                encoder.encode(batch, millrace_model::Origin { row: row as u32, ..delivery.origin }, Room::ALL, out);
+                lengths.extend(Some(out.len() - start).filter(|length| *length > 0));
+            };
+            match &delivery.batch {
+                Batch::Rows(rows) => (0..rows.len()).for_each(|row| add(&Batch::Rows(rows.slice(row, 1)), row)),
+                Batch::Events(events) => events.iter().for_each(|event| {
+                    let mut one = EventsBuilder::default();
+                    one.push_event(&event);
+                    add(&Batch::Events(one.finish(events.shared().clone())), 0);
+                }),
+                control => add(control, 0),
+            }
+        }
+        Ok(Reply::Read { next, lengths })
+    }
+
+    fn produce(
+        &self,
+        topic: &str,
+        partition: u32,
+        headers: &[(String, String)],
+        as_ums: bool,
+        data: &[u8],
+    ) -> Result<Reply, Failure> {
+        static SESSIONS: AtomicU32 = AtomicU32::new(0);
+        // Names the topics and partitions that there are, if this is not one of them.
+        self.store.browse(topic, partition, Place::Latest, 0)?;
+        let (now, mut labels) = (self.clock.now(), Labels::default());
+        let lines = data.split_inclusive(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\n").unwrap_or(line));
+        let lines = lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+        let mut batches = Vec::new();
+        if as_ums {
+            let mut resolver = Resolver::default();
+            for line in lines.filter(|line| !line.trim_ascii().is_empty()) {
+                batches.extend(ums::Message::parse(&lossy(line))?.to_batches(&mut resolver, now)?);
+            }
+        } else {
+            let (mut events, mut stamper, mut previous) = (EventsBuilder::default(), labels.stamper(now), None);
+            lines.for_each(|line| events.push(line, stamper.stamp(line, None, &mut previous)));
+            headers.iter().for_each(|(name, value)| labels.shared.set_header(name, value));
+            batches.push(Batch::Events(events.finish(Arc::new(labels.shared))));
+        }
+        let mut txn = Txn::new(Role::Source);
+        batches.iter().try_for_each(|batch| txn.write(topic, partition, batch))?;
+        self.session("produce", SESSIONS.fetch_add(1, Ordering::Relaxed))?.commit(txn)?;
+        self.store.flush()?;
+        Ok(Reply::Produced(batches.iter().map(|batch| batch.items() as u64).sum()))
+    }
+}

@@ -1,0 +1,151 @@
+//! Requests from other commands: over the socket in the data folder, or directly when nothing runs there.
+
+mod admin;
+mod resend;
+mod socket;
+
+use millrace_codecs::Format;
+use millrace_model::Millis;
+use millrace_topics::{Place, Report, Verified};
+use serde::{Deserialize, Serialize};
+
+pub use self::admin::Admin;
+pub(crate) use self::admin::Live;
+pub use self::socket::{Server, call};
+use crate::Health;
+
+/// How long a source may wait before that counts as a problem.
+const WAIT_TOLERATED: Millis = 60_000;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Status,
+    /// Answers with the lines as data.
+    Read {
+        topic: String,
+        partition: u32,
+        from: Place,
+        format: Option<Format>,
+    },
+    /// The data is whole lines: events, or with `ums` messages of rows.
+    Produce {
+        topic: String,
+        partition: u32,
+        headers: Vec<(String, String)>,
+        ums: bool,
+    },
+    Seek {
+        group: String,
+        topic: String,
+        partition: u32,
+        to: Place,
+    },
+    Verify {
+        topic: String,
+    },
+    Forget {
+        name: String,
+    },
+    Resend,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Status(Box<Status>),
+    /// The offset to go on from, if anything was read; and the length of each event or row in the data.
+    Read {
+        next: Option<u64>,
+        lengths: Vec<usize>,
+    },
+    Produced(u64),
+    Moved(u64),
+    Verified(Verified),
+    Forgotten,
+    Resent {
+        sent: u64,
+        left: u64,
+    },
+}
+
+/// A reply and its data, or what went wrong.
+pub type Answer = Result<(Reply, Vec<u8>), String>;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Status {
+    /// The process that runs the pipeline, if one does.
+    pub pid: Option<u32>,
+    pub now: Millis,
+    pub report: Report,
+    /// One for each task.
+    pub health: Vec<Health>,
+    /// Why the configuration on disk is not the one that runs.
+    pub refused_reload: Option<String>,
+    pub store_failure: Option<String>,
+}
+
+impl Status {
+    /// What needs a person now, a line each.
+    pub fn problems(&self) -> Vec<String> {
+        let mut problems: Vec<String> =
+            self.store_failure.iter().map(|cause| format!("the data folder is failing: {cause}")).collect();
+        for health in &self.health {
+            let stage = &health.stage;
+            problems.extend(
+                health
+                    .failing
+                    .iter()
+                    .map(|trouble| format!("{stage} is failing ({}): {}", self.age(trouble.since), trouble.cause)),
+            );
+            let waited = health.waiting.iter().filter(|trouble| self.now - trouble.since >= WAIT_TOLERATED);
+            problems.extend(
+                waited.map(|trouble| format!("{stage} has waited {}: {}", self.age(trouble.since), trouble.cause)),
+            );
+            problems.extend(health.faults.values().map(|fault| format!("{stage}: {fault}")));
+        }
+        let unbalanced = self.report.stages.iter().filter(|stage| !stage.counts.balances());
+        problems.extend(
+            unbalanced
+                .map(|stage| format!("the ledger of {} does not balance, which is a bug in Millrace", stage.stage)),
+        );
+        problems.dedup();
+        problems
+    }
+
+    /// What a person should know, a line each.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for health in &self.health {
+            let stage = &health.stage;
+            let waiting = health.waiting.iter().filter(|trouble| self.now - trouble.since < WAIT_TOLERATED);
+            warnings.extend(
+                waiting.map(|trouble| format!("{stage} is waiting ({}): {}", self.age(trouble.since), trouble.cause)),
+            );
+            warnings.extend(health.notices.values().map(|notice| format!("{stage}: {notice}")));
+        }
+        warnings.extend(
+            self.refused_reload
+                .iter()
+                .map(|why| format!("the configuration was not reloaded, and the old one runs:\n{}", why.trim_end())),
+        );
+        if let aside @ [_, ..] = &self.report.disk.set_aside[..] {
+            warnings.push(format!(
+                "damaged or foreign data is kept under set-aside/ in the data folder ({} files)",
+                aside.len()
+            ));
+        }
+        warnings.dedup();
+        warnings
+    }
+
+    /// The time since then, in its largest unit.
+    pub fn age(&self, since: Millis) -> String {
+        match (self.now - since).max(0) / 1000 {
+            seconds @ ..120 => format!("{seconds}s"),
+            seconds @ ..7200 => format!("{}m", seconds / 60),
+            seconds @ ..172_800 => format!("{}h", seconds / 3600),
+            seconds => format!("{}d", seconds / 86_400),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Dead letters: an event as it was, with headers that say who failed on it, why, and where it came from.
+
+use std::sync::Arc;
+
+use millrace_model::{Batch, DEAD, Event, EventsBuilder, Malformed, Origin, Shared, UNKNOWN};
+use millrace_topics::Packed;
+
+pub(crate) const PREFIX: &str = "dead.";
+pub(crate) const FOR: &str = "dead.for";
+pub(crate) const TOPIC: &str = "dead.topic";
+pub(crate) const PARTITION: &str = "dead.partition";
+
+/// Collects the dead letters of one batch.
+pub struct DeadLetters<'a> {
+    stage: &'a str,
+    topic: &'a str,
+    origin: Origin,
+    builder: EventsBuilder,
+}
+
+impl<'a> DeadLetters<'a> {
+    pub fn new(stage: &'a str, topic: &'a str, origin: Origin) -> Self {
+        Self { stage, topic, origin, builder: EventsBuilder::default() }
+    }
+
+    /// Whether a topic's events must not be set aside again, which could go on for ever. They are only counted.
+    pub fn is_last_resort(topic: &str) -> bool {
+        topic == DEAD || topic == UNKNOWN
+    }
+
+    /// Adds the event that lies `index` offsets after the origin. `target` is the table or sink, such as
+    /// `table:requests`, that it goes back to if it is sent again.
+    pub fn push(&mut self, event: &Event<'_>, index: usize, target: Option<&str>, reason: &str) {
+        if Self::is_last_resort(self.topic) {
+            return;
+        }
+        let (partition, offset) = (self.origin.partition.to_string(), (self.origin.offset + index as u64).to_string());
+        let headers = [
+            ("dead.stage", self.stage),
+            ("dead.reason", reason),
+            (TOPIC, self.topic),
+            (PARTITION, &partition),
+            ("dead.offset", &offset),
+        ];
+        let headers = event.own_headers().chain(headers).chain(target.map(|target| (FOR, target)));
+        self.builder.push_full(event.body, event.time, event.key, headers);
+    }
+
+    /// The batch for `_dead`, given what the failed events shared.
+    pub fn finish(mut self, shared: &Shared) -> Result<Packed, Malformed> {
+        Packed::new(&Batch::Events(self.builder.finish(Arc::new(Shared { only_for: None, ..shared.clone() }))))
+    }
+}

@@ -1,0 +1,151 @@
+//! A running pipeline.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use millrace_topics::{Report, StoreError, StoreKind};
+use parking_lot::Mutex;
+
+use crate::control::{Admin, Live};
+use crate::supervisor::{Running, Stop};
+use crate::{Health, Monitor, Plan, World};
+
+/// How long a task gets to finish its step.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// How long a stop waits for stored events to reach the sinks. What is left stays for the next start.
+const DRAIN: Duration = Duration::from_secs(2);
+/// The same, if what is left would be lost.
+const DRAIN_MEMORY: Duration = Duration::from_secs(10);
+/// How long a stage must have been failing or waiting before a run that should end gives up on it.
+const STUCK_AFTER: i64 = 3000;
+
+/// How far a run that should end has come.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Progress {
+    /// Events that the sources have taken, ever.
+    pub taken: u64,
+    /// What the sources know they have yet to read.
+    pub unread_bytes: u64,
+    /// Events and rows that wait in topics.
+    pub pending: u64,
+    /// Every source has finished and every stage has read everything.
+    pub drained: bool,
+    /// Whatever has work left has been failing or waiting for some time.
+    pub stuck: bool,
+}
+
+pub struct Engine {
+    world: World,
+    plan: Plan,
+    tasks: Vec<Running>,
+    live: Arc<Mutex<Live>>,
+}
+
+impl Engine {
+    pub fn start(world: World, plan: Plan) -> Result<Self, StoreError> {
+        let mut engine = Self { world, plan: Plan::default(), tasks: Vec::new(), live: Arc::default() };
+        engine.apply(plan)?;
+        Ok(engine)
+    }
+
+    /// Switches to another plan. Stages that it leaves unchanged go on undisturbed. If it is refused, the old plan
+    /// goes on.
+    pub fn apply(&mut self, plan: Plan) -> Result<(), StoreError> {
+        let same = |task: &Running| {
+            plan.stages
+                .iter()
+                .any(|stage| (&stage.name, &stage.fingerprint) == (&task.stage().name, &task.stage().fingerprint))
+        };
+        let (kept, changed) = std::mem::take(&mut self.tasks).into_iter().partition(same);
+        self.tasks = kept;
+        Running::stop_all(changed, Stop::Reload, PATIENCE);
+        let configured = self.world.store.configure(&plan.layout);
+        if configured.is_ok() {
+            self.plan = plan;
+        }
+        for stage in &self.plan.stages {
+            if self.tasks.iter().all(|task| task.stage().name != stage.name) {
+                for id in stage.tasks() {
+                    self.tasks.push(Running::start(&self.world, stage, id)?);
+                }
+            }
+        }
+        self.live.lock().monitors = self.tasks.iter().map(|task| task.monitor().clone()).collect();
+        configured
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Records why the configuration on disk is not the one that runs, or that it is again.
+    pub fn set_refused_reload(&self, why: Option<String>) {
+        self.live.lock().refused_reload = why;
+    }
+
+    /// What answers other commands' requests.
+    pub fn admin(&self) -> Admin {
+        Admin::live(self.world.store.clone(), self.world.clock.clone(), self.live.clone())
+    }
+
+    /// Does what is due by the clock. Call it several times a second.
+    pub fn maintain(&self) {
+        let result = self.world.store.maintain();
+        let mut live = self.live.lock();
+        let failure = result.err().map(|error| error.to_string());
+        if let Some(cause) = failure.as_ref().filter(|_| live.store_failure != failure) {
+            tracing::error!("the data folder is failing: {cause}");
+        }
+        live.store_failure = failure;
+    }
+
+    /// Whether there are sources, and all have ended.
+    pub fn sources_finished(&self) -> bool {
+        let mut sources = self.tasks.iter().filter(|task| task.stage().is_source()).peekable();
+        sources.peek().is_some() && sources.all(|task| task.monitor().health().finished)
+    }
+
+    pub fn progress(&self) -> Result<Progress, StoreError> {
+        // Health first: whatever a finished source wrote is then in the report.
+        let health: Vec<(bool, Health)> =
+            self.tasks.iter().map(|task| (task.stage().is_source(), task.monitor().health())).collect();
+        let report = self.world.store.report()?;
+        let now = self.world.clock.now();
+        let mut progress = Progress { drained: true, stuck: true, ..Progress::default() };
+        for (is_source, health) in &health {
+            let ledger = report.stage(&health.stage).cloned().unwrap_or_default();
+            let unread =
+                report.groups.iter().any(|group| group.group == health.stage && group.pins && group.offset < group.end);
+            if *is_source {
+                progress.taken += ledger.counts.taken;
+                progress.unread_bytes += health.gauges.get(Monitor::UNREAD_BYTES).unwrap_or(&0);
+            }
+            if !health.started || health.failing.is_some() || unread || (*is_source && !health.finished) {
+                progress.drained = false;
+                progress.stuck &=
+                    health.failing.iter().chain(&health.waiting).any(|trouble| now - trouble.since >= STUCK_AFTER);
+            }
+        }
+        progress.pending = pending(&report);
+        progress.stuck &= !progress.drained;
+        Ok(progress)
+    }
+
+    /// Stops the sources, gives the other stages a moment to catch up, and stops them too.
+    pub fn stop(&mut self) -> Result<(), StoreError> {
+        let (sources, readers) = std::mem::take(&mut self.tasks).into_iter().partition(|task| task.stage().is_source());
+        self.tasks = readers;
+        Running::stop_all(sources, Stop::Exit, PATIENCE);
+        let volatile = self.plan.layout.topics.values().any(|topic| topic.store == StoreKind::Memory);
+        let deadline = Instant::now() + if volatile { DRAIN_MEMORY } else { DRAIN };
+        while Instant::now() < deadline && self.progress().is_ok_and(|progress| !progress.drained && !progress.stuck) {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Running::stop_all(std::mem::take(&mut self.tasks), Stop::Exit, PATIENCE);
+        self.world.store.flush()
+    }
+}
+
+fn pending(report: &Report) -> u64 {
+    report.stages.iter().filter(|stage| !stage.removed).map(|stage| stage.pending).sum()
+}

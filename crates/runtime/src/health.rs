@@ -1,0 +1,111 @@
+//! How a task is doing right now. Unlike the ledger, none of this is stored.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use millrace_model::Millis;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tracing::{error, info, warn};
+
+const NOTICES_MAX: usize = 32;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub since: Millis,
+    pub cause: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Health {
+    pub stage: String,
+    /// It is being retried.
+    pub failing: Option<Trouble>,
+    /// There is no room for what it has to write.
+    pub waiting: Option<Trouble>,
+    /// Part of its work fails while the rest goes on, such as one file that cannot be read. By subject.
+    pub faults: BTreeMap<String, String>,
+    /// What a person should know, such as a glob that matches nothing. By subject.
+    pub notices: BTreeMap<String, String>,
+    pub gauges: BTreeMap<String, u64>,
+    /// It has been opened, and has taken a step.
+    pub started: bool,
+    /// A source that will have no more.
+    pub finished: bool,
+}
+
+/// A task's way to report its [`Health`]. Each change is logged once.
+#[derive(Debug, Clone, Default)]
+pub struct Monitor(Arc<Mutex<Health>>);
+
+/// Returns whether the message is new.
+fn remember(messages: &mut BTreeMap<String, String>, subject: &str, message: &str) -> bool {
+    let has_room = messages.len() < NOTICES_MAX || messages.contains_key(subject);
+    has_room && messages.insert(subject.to_owned(), message.to_owned()).as_deref() != Some(message)
+}
+
+impl Monitor {
+    /// The gauge of how many bytes a source knows it has yet to read.
+    pub const UNREAD_BYTES: &str = "bytes to read";
+
+    pub fn new(stage: &str) -> Self {
+        Self(Arc::new(Mutex::new(Health { stage: stage.to_owned(), ..Health::default() })))
+    }
+
+    pub fn health(&self) -> Health {
+        self.0.lock().clone()
+    }
+
+    pub fn notice(&self, subject: &str, message: &str) {
+        let mut health = self.0.lock();
+        if remember(&mut health.notices, subject, message) {
+            warn!(stage = %health.stage, "{message}");
+        }
+    }
+
+    pub fn fault(&self, subject: &str, message: &str) {
+        let mut health = self.0.lock();
+        if remember(&mut health.faults, subject, message) {
+            error!(stage = %health.stage, "{message}");
+        }
+    }
+
+    /// Withdraws the notice or fault about a subject.
+    pub fn clear(&self, subject: &str) {
+        let mut health = self.0.lock();
+        health.notices.remove(subject);
+        health.faults.remove(subject);
+    }
+
+    pub fn gauge(&self, name: &str, value: u64) {
+        self.0.lock().gauges.insert(name.to_owned(), value);
+    }
+
+    pub(crate) fn fail(&self, now: Millis, cause: String) {
+        let mut health = self.0.lock();
+        if health.failing.as_ref().is_none_or(|old| old.cause != cause) {
+            error!(stage = %health.stage, "{cause}; retrying");
+        }
+        health.failing = Some(Trouble { since: health.failing.as_ref().map_or(now, |old| old.since), cause });
+    }
+
+    /// A short wait is ordinary back-pressure, so only one that lasts is logged. Returns whether it was.
+    pub(crate) fn wait(&self, now: Millis, cause: String, logged: bool) -> bool {
+        let mut health = self.0.lock();
+        let since = health.waiting.as_ref().map_or(now, |old| old.since);
+        let lasting = now - since >= 1000;
+        if lasting && !logged {
+            warn!(stage = %health.stage, "waiting: {cause}");
+        }
+        health.waiting = Some(Trouble { since, cause });
+        lasting || logged
+    }
+
+    pub(crate) fn succeed(&self, finished: bool, had_logged_wait: bool) {
+        let mut health = self.0.lock();
+        if health.failing.take().is_some() || had_logged_wait {
+            info!(stage = %health.stage, "working again");
+        }
+        (health.waiting, health.started, health.finished) = (None, true, finished);
+    }
+}

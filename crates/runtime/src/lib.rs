@@ -1,0 +1,28 @@
+//! What every stage gets: back-pressure, retries, dead letters, the ledger, reload and a clean stop.
+//!
+//! A connector implements a trait from [`stage`] and is listed in a [`Registry`]. [`Plan`] checks a pipeline against
+//! that registry, and an [`Engine`] runs the plan with a thread for each task. A task only fills a transaction: the
+//! runtime commits it, and after any failure builds the task again from what was last committed.
+
+mod config_file;
+pub mod control;
+mod dead;
+mod engine;
+mod health;
+mod intake;
+mod plan;
+mod registry;
+pub mod stage;
+mod stamp;
+mod supervisor;
+mod task;
+
+pub use config_file::{ConfigFile, Loaded};
+pub use dead::DeadLetters;
+pub use engine::{Engine, Progress};
+pub use health::{Health, Monitor, Trouble};
+pub use intake::{Intake, Labels};
+pub use plan::{Plan, SourceOptions, TableOptions};
+pub use registry::{InterceptorType, Parts, Registry, SinkType, SourceType, TableType};
+pub use stamp::Stamper;
+pub use task::{Step, Task, World};

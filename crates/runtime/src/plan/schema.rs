@@ -1,0 +1,74 @@
+//! The JSON Schema of a configuration, put together from the types that read it.
+
+use millrace_topics::{DiskConfig, TopicConfig};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::{Map, Value, json};
+
+use super::common::{SinkOptions, SourceOptions, TableOptions};
+use crate::registry::{Factories, Registry};
+
+/// One closed object with the properties of all the parts.
+fn merge(parts: impl IntoIterator<Item = Schema>) -> Value {
+    let (mut properties, mut required) = (Map::new(), Vec::new());
+    for part in parts {
+        properties.extend(part.get("properties").and_then(Value::as_object).cloned().unwrap_or_default());
+        required.extend(part.get("required").and_then(Value::as_array).cloned().unwrap_or_default());
+    }
+    json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
+}
+
+fn types<F>(factories: &Factories<F>, common: &[Schema], generator: &mut SchemaGenerator) -> Value {
+    let each = factories.iter().map(|(name, factory)| {
+        let mut schema = merge(
+            common.iter().take(1).cloned().chain((factory.schemas)(generator)).chain(common.iter().skip(1).cloned()),
+        );
+        schema["title"] = json!(name);
+        schema["description"] = json!(factory.about);
+        schema["properties"]["type"] = json!({ "const": name });
+        schema
+    });
+    json!({ "oneOf": each.collect::<Vec<_>>() })
+}
+
+impl Registry {
+    pub fn schema(&self) -> Value {
+        let generator = &mut SchemaGenerator::default();
+        let interceptors = self.interceptors.iter().map(|(name, factory)| {
+            let options = (factory.schemas)(generator).pop();
+            json!({ "description": factory.about, "type": "object", "properties": { *name: options }, "required": [name], "additionalProperties": false })
+        });
+        let interceptor = json!({ "oneOf": interceptors.collect::<Vec<_>>() });
+        let chain = schemars::json_schema!({ "properties": { "interceptors": {
+            "description": "What is done to each event before it is stored, in order.",
+            "type": "array",
+            "items": { "$ref": "#/$defs/Interceptor" },
+        } } });
+        let sources = types(&self.sources, &[SourceOptions::json_schema(generator), chain], generator);
+        let sinks = types(&self.sinks, &[SinkOptions::json_schema(generator)], generator);
+        let tables = merge([TableOptions::json_schema(generator)].into_iter().chain((self.tables.schemas)(generator)));
+        let (disk, topic) = (generator.subschema_for::<DiskConfig>(), generator.subschema_for::<TopicConfig>());
+        let mut definitions = generator.take_definitions(true);
+        let own = [("Source", sources), ("Table", tables), ("Sink", sinks), ("Interceptor", interceptor)];
+        definitions.extend(own.map(|(name, schema)| (name.to_owned(), schema)));
+        let named =
+            |about: &str, each: Value| json!({ "description": about, "type": "object", "additionalProperties": each });
+        json!({
+            "$schema": "https://json-schema.org/draft/2020-12/schema",
+            "title": "Millrace configuration",
+            "type": "object",
+            "properties": {
+                "data_dir": {
+                    "description": "Where topics and positions are kept. `--data-dir` wins. Default: `$STATE_DIRECTORY`, else `data` beside this file.",
+                    "type": "string",
+                },
+                "disk": { "description": "Limits for the whole data folder.", "$ref": disk.get("$ref") },
+                "topics": named("Topics whose defaults do not suit.", topic.into()),
+                "sources": named("Where events come from.", json!({ "$ref": "#/$defs/Source" })),
+                "tables": named("Rules that turn events into rows. Each writes the topic of its own name.", json!({ "$ref": "#/$defs/Table" })),
+                "sinks": named("Where events and rows go.", json!({ "$ref": "#/$defs/Sink" })),
+            },
+            "additionalProperties": false,
+            "$defs": definitions,
+        })
+    }
+}

@@ -1,0 +1,157 @@
+//! The three kinds of stage, and what each promises.
+//!
+//! A *plan* is a stage's checked options; making one touches nothing. Opening a plan gives a running task, built
+//! from its stored state. After any error the task is dropped and opened again, with back-off, so a connector has
+//! no retry loop and never needs to repair what it holds in memory.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_log::fs::Fs;
+use millrace_model::{Batch, Counts, EventBatch, Millis, Origin};
+use millrace_topics::{Claim, Role, Store};
+pub use millrace_topics::{Clock, Delivery, State, Txn, Waker};
+
+use crate::{Intake, Monitor};
+
+/// Why a task cannot go on for now. The text is what `status` shows, so it names the cause.
+pub type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// What a task is given when it is opened.
+#[derive(Clone)]
+pub struct Context {
+    /// The stage's full name, such as `sink:copy`.
+    pub stage: String,
+    pub partition: u32,
+    /// Read what there is now, and finish.
+    pub once: bool,
+    pub fs: Arc<dyn Fs>,
+    pub clock: Arc<dyn Clock>,
+    /// Makes the runtime call the task again soon.
+    pub waker: Waker,
+    pub monitor: Monitor,
+}
+
+/// What a source wants after a poll.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Poll {
+    More,
+    /// It has caught up. Poll again after this long, or when its waker is woken.
+    Idle(Duration),
+    /// It will never have more.
+    Finished,
+}
+
+pub trait Source: Send {
+    /// Adds what is available now, with the state that says how far that is, until `intake` has no more room. It
+    /// must not block.
+    fn poll(&mut self, intake: &mut Intake<'_>) -> Result<Poll, Failure>;
+
+    /// All that was polled is stored. Acknowledge senders here.
+    fn committed(&mut self) {}
+
+    /// Called instead of `poll` while the last transaction waits for room.
+    fn waiting(&mut self) {}
+
+    /// The process is stopping. A source that holds input which it could not get again returns true, and is polled
+    /// until it has finished or time is up.
+    fn finish(&mut self) -> bool {
+        false
+    }
+}
+
+pub trait SourcePlan: Send + Sync {
+    fn open(&self, context: Context, state: State) -> Result<Box<dyn Source>, Failure>;
+
+    /// Whether it would read this file. It judges by the name alone.
+    fn reads(&self, _path: &Path) -> bool {
+        false
+    }
+
+    /// Something that only one source can use, such as standard input or a port.
+    fn exclusive(&self) -> Option<String> {
+        None
+    }
+}
+
+/// Changes or drops events between a source and its topics.
+pub trait Interceptor: Send + Sync {
+    /// The runtime counts the events that are left out as filtered.
+    fn apply(&self, events: EventBatch, ledger: &mut Counts) -> EventBatch;
+}
+
+pub trait Processor: Send {
+    /// Gives each input its outcome in the ledger, and writes the results in the order of the inputs. It gets all
+    /// that is waiting, up to a limit, so that it can work on several batches at once.
+    fn process(&mut self, deliveries: &[Delivery], txn: &mut Txn) -> Result<(), Failure>;
+
+    /// Called before each `process`, and every second while there is no input.
+    fn tick(&mut self, now: Millis, txn: &mut Txn) -> Result<(), Failure>;
+}
+
+pub trait ProcessorPlan: Send + Sync {
+    fn open(&self, context: Context, state: State) -> Result<Box<dyn Processor>, Failure>;
+}
+
+/// What a sink did with a batch.
+#[derive(Debug, Default)]
+pub struct Written {
+    /// How many events or rows, from the front, it has dealt with. If that is not all, the runtime commits and
+    /// publishes, and then offers the rest; a crash in between repeats none of them.
+    pub taken: usize,
+    /// Those among them that the destination refused for good, by position, with the reason. An error that is about
+    /// the destination and not about the event is a [`Failure`].
+    pub rejected: Vec<(usize, String)>,
+}
+
+/// The runtime calls `write` for some batches, then `prepare`, then commits, then calls `publish`.
+pub trait Sink: Send {
+    fn write(&mut self, batch: &Batch, origin: Origin) -> Result<Written, Failure>;
+
+    /// Makes what was written durable, and puts into `txn` the state that recovery will need. Also called every
+    /// second while there is no input.
+    fn prepare(&mut self, txn: &mut Txn) -> Result<(), Failure>;
+
+    /// Does what must wait for the commit. A crash may come first, so opening the sink must do it again.
+    fn publish(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// The task is stopping cleanly, and all that it wrote is committed.
+    fn close(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+pub trait SinkPlan: Send + Sync {
+    /// Brings the destination back in line with `state`, and opens it.
+    fn open(&self, context: Context, state: State, checkpoint: Checkpoint) -> Result<Box<dyn Sink>, Failure>;
+
+    /// The file that it writes, and an example of each other name that it may create.
+    fn paths(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+}
+
+/// What a topic holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    Events,
+    Rows,
+}
+
+/// Lets a sink commit state at once, to record what it is about to do. Use it only while nothing is written and
+/// uncommitted, since no position goes with it.
+pub struct Checkpoint {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) claim: Claim,
+}
+
+impl Checkpoint {
+    pub fn save(&self, key: &[u8], value: Vec<u8>) -> Result<(), Failure> {
+        let mut txn = Txn::new(Role::Reader);
+        txn.put(key, value);
+        Ok(self.store.commit(self.claim, txn)?)
+    }
+}

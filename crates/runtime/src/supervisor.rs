@@ -1,0 +1,124 @@
+//! The thread that keeps one task running.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use millrace_topics::{TaskId, Waker};
+
+use crate::plan::Stage;
+use crate::stage::Failure;
+use crate::task::is_fenced;
+use crate::{Monitor, Step, Task, World};
+
+const BACKOFF_MIN: Duration = Duration::from_millis(100);
+const BACKOFF_MAX: Duration = Duration::from_secs(5);
+/// Room can also come from outside, with nothing to wake the task.
+const RETRY_WHEN_FULL: Duration = Duration::from_millis(250);
+
+/// Why a task is asked to stop.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stop {
+    Reload,
+    Exit,
+}
+
+#[derive(Clone)]
+struct Supervisor {
+    world: World,
+    stage: Arc<Stage>,
+    id: TaskId,
+    waker: Waker,
+    monitor: Monitor,
+    stop: Arc<OnceLock<Stop>>,
+}
+
+pub(crate) struct Running {
+    supervisor: Supervisor,
+    thread: JoinHandle<()>,
+}
+
+impl Running {
+    pub fn start(world: &World, stage: &Arc<Stage>, id: TaskId) -> std::io::Result<Self> {
+        let (waker, monitor, stop) = (Waker::default(), Monitor::new(&stage.name), Arc::default());
+        let supervisor = Supervisor { world: world.clone(), stage: stage.clone(), id, waker, monitor, stop };
+        let inner = supervisor.clone();
+        let thread = std::thread::Builder::new().name(stage.name.clone()).spawn(move || inner.run())?;
+        Ok(Self { supervisor, thread })
+    }
+
+    pub fn stage(&self) -> &Stage {
+        &self.supervisor.stage
+    }
+
+    pub fn monitor(&self) -> &Monitor {
+        &self.supervisor.monitor
+    }
+
+    /// Asks tasks to stop after their current step. One that is stuck when the time is up is fenced and left behind,
+    /// so that no destination can hold up a reload or a stop.
+    pub fn stop_all(tasks: Vec<Self>, why: Stop, patience: Duration) {
+        let deadline = Instant::now() + patience;
+        for Supervisor { stop, waker, .. } in tasks.iter().map(|task| &task.supervisor) {
+            stop.get_or_init(|| why);
+            waker.wake();
+        }
+        for Self { supervisor, thread } in tasks {
+            while !thread.is_finished() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            if !thread.is_finished() {
+                tracing::warn!(stage = %supervisor.stage.name, "did not stop in time; its uncommitted work will be done again");
+                let store = &supervisor.world.store;
+                store.claim(&supervisor.id, Waker::default()).map(|restored| store.release(restored.claim)).ok();
+            }
+        }
+    }
+}
+
+impl Supervisor {
+    fn stopping(&self) -> bool {
+        self.stop.get().is_some()
+    }
+
+    fn run(&self) {
+        let mut backoff = BACKOFF_MIN;
+        while !self.stopping() {
+            let failure = match catch_unwind(AssertUnwindSafe(|| self.attempt(&mut backoff))) {
+                Ok(Ok(())) => return,
+                Ok(Err(failure)) if is_fenced(&failure) => continue,
+                Ok(Err(failure)) => failure.to_string(),
+                Err(_) => "the task panicked, which is a bug in Millrace; the log has the details".to_owned(),
+            };
+            self.monitor.fail(self.world.clock.now(), failure);
+            let retry = Instant::now() + backoff;
+            while !self.stopping() && Instant::now() < retry {
+                self.waker.wait(retry.saturating_duration_since(Instant::now()));
+            }
+            backoff = (backoff * 2).min(BACKOFF_MAX);
+        }
+    }
+
+    /// Builds the task from its stored state, and runs it until it fails, finishes or is stopped.
+    fn attempt(&self, backoff: &mut Duration) -> Result<(), Failure> {
+        let mut task = Task::open(&self.world, &self.stage, &self.id, self.waker.clone(), self.monitor.clone())?;
+        let mut logged_wait = false;
+        while self.stop.get().is_none_or(|why| *why == Stop::Exit && task.finish()) {
+            let step = task.step()?;
+            if let Step::Waiting(cause) = step {
+                logged_wait = self.monitor.wait(self.world.clock.now(), cause, logged_wait);
+                self.waker.wait(RETRY_WHEN_FULL);
+                continue;
+            }
+            *backoff = BACKOFF_MIN;
+            self.monitor.succeed(step == Step::Finished, std::mem::take(&mut logged_wait));
+            match step {
+                Step::Finished => break,
+                Step::Idle(pause) => self.waker.wait(pause),
+                Step::Busy | Step::Waiting(_) => {}
+            }
+        }
+        task.close()
+    }
+}

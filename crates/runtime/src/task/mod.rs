@@ -1,0 +1,143 @@
+//! A task as a loop of short steps. Nothing here has a thread or sleeps, so a test can take the steps itself.
+
+mod processor;
+mod sink;
+mod source;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_log::fs::Fs;
+use millrace_topics::{Claim, Clock, CommitError, Store, StoreError, TaskId, Txn, Waker};
+
+use crate::plan::{Kind, Stage};
+use crate::stage::{Context, Failure};
+use crate::{Monitor, Plan};
+
+/// How long a reader with no input sleeps before it is ticked.
+const TICK: Duration = Duration::from_secs(1);
+/// A backlog of tiny batches is committed in pieces of this many.
+const LEASES_MAX: usize = 256;
+
+/// What tasks run in.
+#[derive(Clone)]
+pub struct World {
+    pub store: Arc<dyn Store>,
+    pub fs: Arc<dyn Fs>,
+    pub clock: Arc<dyn Clock>,
+    /// Sources read what there is now, and finish.
+    pub once: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Step {
+    /// It did some work, and may have more.
+    Busy,
+    /// Nothing to do for this long, unless it is woken.
+    Idle(Duration),
+    /// Its transaction found no room, for this cause.
+    Waiting(String),
+    Finished,
+}
+
+/// The part of a task that differs between sources, processors and sinks.
+trait Body: Send {
+    /// Fills a transaction, and says what to do once it is committed.
+    fn fill(&mut self) -> Result<(Txn, Step), Failure>;
+
+    fn committed(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn waiting(&mut self) {}
+
+    fn finish(&mut self) -> bool {
+        false
+    }
+
+    fn close(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+/// Gives a claim back when it is dropped.
+struct Held(Arc<dyn Store>, Claim);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.release(self.1);
+    }
+}
+
+/// A running task. After an error, drop it and open another.
+pub struct Task {
+    body: Box<dyn Body>,
+    held: Held,
+    /// A transaction that found no room. Offering it again is all the back-pressure there is.
+    refused: Option<(Txn, Step)>,
+}
+
+impl Task {
+    pub(crate) fn open(
+        world: &World,
+        stage: &Stage,
+        id: &TaskId,
+        waker: Waker,
+        monitor: Monitor,
+    ) -> Result<Self, Failure> {
+        let restored = world.store.claim(id, waker.clone())?;
+        let held = Held(world.store.clone(), restored.claim);
+        let (fs, clock) = (world.fs.clone(), world.clock.clone());
+        let context =
+            Context { stage: stage.name.clone(), partition: id.partition, once: world.once, fs, clock, waker, monitor };
+        let body: Box<dyn Body> = match &stage.kind {
+            Kind::Source { plan, intake } => {
+                Box::new(source::SourceTask::open(world, &**plan, intake.clone(), context, restored)?)
+            }
+            Kind::Processor { plan, input, outputs, .. } => {
+                Box::new(processor::ProcessorTask::open(world, &**plan, input, outputs, context, restored)?)
+            }
+            Kind::Sink { plan, inputs } => Box::new(sink::SinkTask::open(world, &**plan, inputs, context, restored)?),
+        };
+        Ok(Self { body, held, refused: None })
+    }
+
+    /// Opens every task of a plan, for a caller that takes their steps itself.
+    pub fn open_all(world: &World, plan: &Plan) -> Result<Vec<Self>, Failure> {
+        world.store.configure(&plan.layout)?;
+        let tasks = plan.stages.iter().flat_map(|stage| stage.tasks().map(move |id| (stage, id)));
+        tasks.map(|(stage, id)| Self::open(world, stage, &id, Waker::default(), Monitor::new(&stage.name))).collect()
+    }
+
+    pub fn step(&mut self) -> Result<Step, Failure> {
+        let (txn, step) = self.refused.take().map_or_else(|| self.body.fill(), Ok)?;
+        if !txn.is_empty() {
+            match self.held.0.commit(self.held.1, txn) {
+                Err(CommitError::Full { txn, cause }) => {
+                    self.refused = Some((*txn, step));
+                    self.body.waiting();
+                    return Ok(Step::Waiting(cause));
+                }
+                other => other?,
+            }
+        }
+        self.body.committed()?;
+        Ok(step)
+    }
+
+    /// Tells the task that the process is stopping. Returns whether it needs more steps to lose nothing.
+    pub fn finish(&mut self) -> bool {
+        self.body.finish()
+    }
+
+    /// Stops cleanly. Work that is not committed is left to be done again.
+    pub fn close(mut self) -> Result<(), Failure> {
+        if self.refused.is_some() { Ok(()) } else { self.body.close() }
+    }
+}
+
+/// Whether a failure only means that the task must be opened again.
+pub(crate) fn is_fenced(failure: &Failure) -> bool {
+    matches!(failure.downcast_ref(), Some(CommitError::Fenced))
+        || matches!(failure.downcast_ref(), Some(StoreError::Fenced))
+}

@@ -1,0 +1,172 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use millrace_codecs::{Encoder, Room};
+use millrace_model::{Batch, DEAD, EventsBuilder, Origin, Shared};
+use millrace_topics::{Cursor, Delivery, Lease, Restored, Role, Txn};
+use serde::{Deserialize, Serialize};
+
+use super::{Body, LEASES_MAX, Step, TICK, World};
+use crate::DeadLetters;
+use crate::stage::{Checkpoint, Context, Failure, Sink, SinkPlan};
+
+const PARTIAL_KEY: &[u8] = b"\0partial";
+
+/// How far a sink has come within a batch. A position cannot say, since a table's record holds many rows.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Partial {
+    offset: u64,
+    taken: usize,
+    rejected: usize,
+}
+
+pub struct SinkTask {
+    world: World,
+    stage: String,
+    sink: Box<dyn Sink>,
+    /// Each with its topic's name. They take turns.
+    cursors: Vec<(String, Box<dyn Cursor>)>,
+    turn: usize,
+    /// A batch that was taken only in part, and the cursor it came from.
+    held: Option<(Delivery, Lease, usize)>,
+    /// By incarnation and partition.
+    partial: BTreeMap<(u64, u32), Partial>,
+}
+
+impl SinkTask {
+    pub fn open(
+        world: &World,
+        plan: &dyn SinkPlan,
+        inputs: &[(String, u32)],
+        context: Context,
+        restored: Restored,
+    ) -> Result<Self, Failure> {
+        let Restored { claim, mut state } = restored;
+        let mut cursors = Vec::new();
+        for (topic, partitions) in inputs {
+            for partition in 0..*partitions {
+                cursors.push((topic.clone(), world.store.cursor(claim, &context.stage, topic, partition)?));
+            }
+        }
+        let partial =
+            state.remove(PARTIAL_KEY).map(|bytes| postcard::from_bytes(&bytes)).transpose()?.unwrap_or_default();
+        let stage = context.stage.clone();
+        let sink = plan.open(context, state, Checkpoint { store: world.store.clone(), claim })?;
+        Ok(Self { world: world.clone(), stage, sink, cursors, turn: 0, held: None, partial })
+    }
+
+    fn next(&mut self, txn: &mut Txn) -> Result<Option<(Delivery, Lease, usize)>, Failure> {
+        for _ in 0..self.cursors.len() {
+            self.turn = (self.turn + 1) % self.cursors.len();
+            if let Some((delivery, lease)) = self.cursors[self.turn].1.next(txn)? {
+                return Ok(Some((delivery, lease, self.turn)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Offers the sink what it has not had of a batch. Returns whether that is now all of it.
+    fn offer(&mut self, delivery: &Delivery, cursor: usize, txn: &mut Txn) -> Result<bool, Failure> {
+        let (items, mut origin) = (delivery.batch.items(), delivery.origin);
+        if matches!(&delivery.batch, Batch::Events(events) if events.shared().only_for.as_ref().is_some_and(|target| *target != self.stage))
+        {
+            txn.ledger.filtered += items as u64;
+            return Ok(true);
+        }
+        let key = (origin.incarnation, origin.partition);
+        let earlier = self.partial.remove(&key);
+        let mut partial = earlier.filter(|partial| partial.offset == origin.offset).unwrap_or(Partial {
+            offset: origin.offset,
+            taken: 0,
+            rejected: 0,
+        });
+        let batch = delivery.batch.skip(partial.taken);
+        match batch {
+            Batch::Rows(_) => origin.row += partial.taken as u32,
+            _ => origin.offset += partial.taken as u64,
+        }
+        let written = self.sink.write(&batch, origin)?;
+        if !written.rejected.is_empty() {
+            self.dead_letter(&batch, origin, &self.cursors[cursor].0, &written.rejected, txn)?;
+        }
+        partial.taken += written.taken;
+        partial.rejected += written.rejected.len();
+
+        let whole = partial.taken >= items;
+        if whole {
+            txn.ledger.dead += partial.rejected as u64;
+            txn.ledger.done += items.saturating_sub(partial.rejected) as u64;
+        } else {
+            self.partial.insert(key, partial);
+        }
+        if earlier.is_some() || !whole {
+            txn.put(PARTIAL_KEY, postcard::to_stdvec(&self.partial)?);
+        }
+        Ok(whole)
+    }
+
+    fn dead_letter(
+        &self,
+        batch: &Batch,
+        origin: Origin,
+        topic: &str,
+        rejected: &[(usize, String)],
+        txn: &mut Txn,
+    ) -> Result<(), Failure> {
+        let mut letters = DeadLetters::new(&self.stage, topic, origin);
+        let reasons: BTreeMap<usize, &str> = rejected.iter().map(|(index, reason)| (*index, reason.as_str())).collect();
+        let mut shared = &Shared::default();
+        match batch {
+            Batch::Events(events) => {
+                shared = events.shared();
+                let failed =
+                    events.iter().enumerate().filter_map(|(index, event)| Some((index, event, reasons.get(&index)?)));
+                failed.for_each(|(index, event, reason)| letters.push(&event, index, Some(&self.stage), reason));
+            }
+            // A row is kept as JSON, for a person to read.
+            Batch::Rows(rows) => {
+                for (&row, reason) in reasons.range(..rows.len()) {
+                    let (mut json, mut event) = (Vec::new(), EventsBuilder::default());
+                    Encoder::default().encode(&Batch::Rows(rows.slice(row, 1)), origin, Room::ALL, &mut json);
+                    event.push(json.trim_ascii_end(), rows.times()[row] / 1000);
+                    event.finish(Arc::default()).iter().for_each(|event| letters.push(&event, 0, None, reason));
+                }
+            }
+            Batch::Control(_) => {}
+        }
+        txn.write_packed(DEAD, 0, letters.finish(shared)?);
+        Ok(())
+    }
+}
+
+impl Body for SinkTask {
+    fn fill(&mut self) -> Result<(Txn, Step), Failure> {
+        let mut txn = Txn::new(Role::Reader);
+        let budget = self.world.store.budget(&[]);
+        let (mut bytes, mut step) = (0, Step::Idle(TICK));
+        for _ in 0..LEASES_MAX {
+            let held = self.held.take().map_or_else(|| self.next(&mut txn), |held| Ok(Some(held)))?;
+            let Some((delivery, lease, cursor)) = held else { break };
+            step = Step::Busy;
+            if !self.offer(&delivery, cursor, &mut txn)? {
+                self.held = Some((delivery, lease, cursor));
+                break;
+            }
+            txn.consume(lease);
+            bytes += delivery.bytes;
+            if bytes >= budget {
+                break;
+            }
+        }
+        self.sink.prepare(&mut txn)?;
+        Ok((txn, step))
+    }
+
+    fn committed(&mut self) -> Result<(), Failure> {
+        self.sink.publish()
+    }
+
+    fn close(&mut self) -> Result<(), Failure> {
+        self.sink.close()
+    }
+}

@@ -1,0 +1,61 @@
+//! The table stage: all the tables of one topic, applied to each of its lines.
+
+mod cost;
+mod stage;
+mod structure;
+
+use std::sync::Arc;
+
+use millrace_model::options::Invalid;
+use millrace_model::{Malformed, Namespace, TableSchema};
+use millrace_rules::{Rules, RulesConfig};
+use millrace_runtime::TableType;
+use millrace_runtime::stage::ProcessorPlan;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub use crate::structure::{Bound, Fate, Structured, Structurer};
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct Naming {
+    /// The first four parts of its UMS namespace. Default: `log.millrace.<topic>.<table>`.
+    namespace: Option<String>,
+}
+
+/// A table's compiled rules.
+pub struct Table {
+    pub name: String,
+    pub rules: Rules,
+    renamed_from: Option<String>,
+    namespace: Option<String>,
+}
+
+impl Table {
+    /// Its schema as a table of `topic`.
+    pub fn schema(&self, topic: &str, version: u32) -> Result<Arc<TableSchema>, Malformed> {
+        let default = || format!("log.millrace.{}.{}", Namespace::part(topic), Namespace::part(&self.name));
+        let namespace = Namespace::for_log(&self.namespace.clone().unwrap_or_else(default), version)?;
+        Ok(Arc::new(TableSchema { namespace, columns: self.rules.columns().to_vec(), key: Vec::new() }))
+    }
+}
+
+impl TableType for Table {
+    type Options = (RulesConfig, Naming);
+    type Table = Self;
+
+    fn table(name: &str, renamed_from: Option<&str>, (rules, naming): Self::Options) -> Result<Self, Invalid> {
+        let rules = Rules::compile(&rules)?;
+        let table = Self {
+            name: name.to_owned(),
+            rules,
+            renamed_from: renamed_from.map(str::to_owned),
+            namespace: naming.namespace,
+        };
+        table.schema("topic", 0).map_err(|error| Invalid::new(error).within("namespace"))?;
+        Ok(table)
+    }
+
+    fn stage(topic: &str, tables: Vec<Arc<Self>>) -> Arc<dyn ProcessorPlan> {
+        Arc::new(stage::TablesPlan { topic: topic.to_owned(), tables })
+    }
+}

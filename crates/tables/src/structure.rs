@@ -1,0 +1,132 @@
+//! Applying tables to a batch of lines.
+
+use std::borrow::Cow;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use millrace_codecs::lossy;
+use millrace_model::{Counts, Event, EventBatch, Op, Rows, RowsBuilder, TableSchema, Value};
+use millrace_rules::{Outcome, Worker};
+
+use crate::Table;
+use crate::cost::{self, Stopwatch};
+
+/// A table as one topic feeds it.
+pub struct Bound {
+    pub table: Arc<Table>,
+    pub schema: Arc<TableSchema>,
+}
+
+impl Bound {
+    /// What a dead letter calls it.
+    pub fn target(&self) -> String {
+        format!("table:{}", self.table.name)
+    }
+}
+
+/// What became of a line. With several tables, the last of these that any gave it counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    Unknown,
+    Filtered,
+    Done,
+    Dead,
+}
+
+#[derive(Default)]
+pub struct Structured {
+    /// Each with the position of its table. Their ids are not set yet.
+    pub rows: Vec<(usize, Rows)>,
+    /// One for each line.
+    pub fates: Vec<Fate>,
+    /// The positions of the line and of the table that failed on it, and why. Sorted.
+    pub failures: Vec<(usize, usize, String)>,
+    pub ledger: Counts,
+}
+
+/// One thread's working memory.
+#[derive(Default)]
+pub struct Structurer {
+    worker: Worker,
+}
+
+impl Structurer {
+    pub fn apply(&mut self, tables: &[Bound], batch: &EventBatch) -> Structured {
+        let mut lines: Vec<(Event<'_>, Cow<'_, str>)> = Vec::with_capacity(batch.len());
+        lines.extend(batch.iter().map(|event| (event, lossy(event.body))));
+        let only_for = batch.shared().only_for.as_ref();
+        let wanted = |bound: &Bound| only_for.is_none_or(|target| *target == bound.target());
+        // A letter that was sent again to someone else is no business of this stage.
+        let initial = if tables.iter().any(wanted) { Fate::Unknown } else { Fate::Filtered };
+        let mut out = Structured { fates: vec![initial; lines.len()], ..Structured::default() };
+        for (position, bound) in tables.iter().enumerate().filter(|(_, bound)| wanted(bound)) {
+            self.apply_table(position, bound, &lines, &mut out);
+        }
+        out.failures.sort();
+
+        let count = |fate: Fate| out.fates.iter().filter(|found| **found == fate).count() as u64;
+        let ledger = &mut out.ledger;
+        (ledger.done, ledger.filtered, ledger.unknown, ledger.dead) =
+            (count(Fate::Done), count(Fate::Filtered), count(Fate::Unknown), count(Fate::Dead));
+        let replaced = lines.iter().filter(|(_, text)| matches!(text, Cow::Owned(_))).count();
+        ledger.note("lines with bytes that are not UTF-8, read as U+FFFD", replaced as u64);
+        out
+    }
+
+    fn apply_table(
+        &mut self,
+        position: usize,
+        bound: &Bound,
+        lines: &[(Event<'_>, Cow<'_, str>)],
+        out: &mut Structured,
+    ) {
+        let rules = &bound.table.rules;
+        let mut builder = RowsBuilder::new(bound.schema.clone(), lines.len());
+        let mut sampled = vec![0; rules.step_labels().len()];
+        let (mut rows, mut by_fate) = (0, [0; 4]);
+        let shared_host = lines.first().and_then(|(event, _)| event.shared().header("host")).unwrap_or_default();
+        let started = cost::thread_nanos();
+        for (index, (event, text)) in lines.iter().enumerate() {
+            let host = if event.has_own_headers() { event.header("host").unwrap_or_default() } else { shared_host };
+            let emit = |values: &[Value<'_>], time| {
+                builder.push(values, time, host, Op::Insert, 0);
+                if builder.is_full() {
+                    out.rows.push((position, builder.finish()));
+                }
+            };
+            // One line must not stop the stage, even through a bug.
+            let outcome = catch_unwind(AssertUnwindSafe(|| match index % cost::SAMPLE_EVERY {
+                0 => self.worker.apply(rules, text, event, &mut Stopwatch::start(&mut sampled), emit),
+                _ => self.worker.apply(rules, text, event, &mut (), emit),
+            }));
+            let fate = match outcome
+                .unwrap_or_else(|_| Outcome::Failed("a step panicked, which is a bug in Millrace".to_owned()))
+            {
+                Outcome::Missed => Fate::Unknown,
+                Outcome::Dropped => Fate::Filtered,
+                Outcome::Rows(count) => {
+                    rows += count as u64;
+                    Fate::Done
+                }
+                Outcome::Failed(why) => {
+                    out.failures.push((index, position, why));
+                    Fate::Dead
+                }
+            };
+            by_fate[fate as usize] += 1;
+            out.fates[index] = out.fates[index].max(fate);
+        }
+        let spent = cost::thread_nanos() - started;
+        out.rows.extend((!builder.is_empty()).then(|| (position, builder.finish())));
+
+        let mut note = |what: &str, count| out.ledger.note(&format!("table/{}/{what}", bound.table.name), count);
+        note("rows", rows);
+        ["unmatched", "filtered", "matched", "failed"]
+            .into_iter()
+            .zip(by_fate)
+            .for_each(|(what, count)| note(what, count));
+        for (label, nanos) in rules.step_labels().iter().zip(cost::share_out(spent, &sampled)) {
+            note(&format!("nanoseconds/{label}"), nanos);
+        }
+    }
+}

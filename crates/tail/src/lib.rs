@@ -1,0 +1,15 @@
+//! Sources of lines: files that grow and rotate, and standard input.
+
+mod follow;
+mod lines;
+mod stdin;
+mod stream;
+
+use millrace_runtime::Registry;
+
+pub use crate::lines::{LineOptions, Lines};
+pub use crate::stream::{Piece, Stream};
+
+pub fn register(registry: Registry) -> Registry {
+    registry.source::<follow::Tail>().source::<stdin::Stdin>()
+}
