@@ -1,0 +1,118 @@
+//! Millrace beside its peers, on the same input in the same sitting. `docs/performance.md` gives the method.
+
+mod input;
+mod process;
+mod programs;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use self::input::Input;
+use self::process::{Process, Usage};
+use self::programs::{Program, Workload};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A log file, which is repeated to make up the number of lines [default: generated lines]
+    input: Option<PathBuf>,
+    #[arg(long, default_value_t = 2_000_000)]
+    lines: usize,
+    /// How often each is run; the median counts
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Only these
+    #[arg(long, value_enum, value_delimiter = ',')]
+    only: Vec<Workload>,
+    /// Leaves the peers out
+    #[arg(long)]
+    alone: bool,
+}
+
+fn median(runs: &[Usage], figure: impl Fn(&Usage) -> f64) -> f64 {
+    let mut figures: Vec<f64> = runs.iter().map(figure).collect();
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+pub fn run(options: &Options, binary: &Path) -> Result<()> {
+    // Beside the binary, since the system's temporary folder may be in memory, where a sync is free.
+    let scratch = tempfile::tempdir_in(binary.parent().context("the binary has no folder")?)?;
+    let input = Input::new(options.input.as_deref(), options.lines, &scratch.path().join("input.log"))?;
+    let programs = Program::available(binary, options.alone);
+    println!("Input: {} lines of {} bytes on average.", input.lines(), input.bytes() / input.lines() as u64);
+    println!("Programs: {}.\n", programs.iter().map(Program::version).collect::<Vec<_>>().join("; "));
+    println!(
+        "| workload | program | events per CPU-second | wall seconds | peak MiB | times the faster peer |\n|---|---|--:|--:|--:|--:|"
+    );
+
+    let wanted = |workload: &Workload| options.only.is_empty() || options.only.contains(workload);
+    for workload in [Workload::Ship, Workload::Structure, Workload::Regex].into_iter().filter(wanted) {
+        if workload != Workload::Ship && !input.has_columns() {
+            eprintln!("{workload} is skipped: it needs lines of the form `date time pid level component: content`");
+            continue;
+        }
+        let mut results = vec![Vec::new(); programs.len()];
+        // In turns, so that a change in the machine's speed meets all alike.
+        for _ in 0..options.runs {
+            for (program, runs) in programs.iter().zip(&mut results) {
+                runs.push(
+                    measure(program, workload, &input, scratch.path())
+                        .with_context(|| format!("{workload}, {program}"))?,
+                );
+            }
+        }
+        let rates: Vec<f64> =
+            results.iter().map(|runs| input.lines() as f64 / median(runs, |usage| usage.cpu)).collect();
+        let fastest_peer = rates[1..].iter().copied().reduce(f64::max);
+        for (index, (program, runs)) in programs.iter().zip(&results).enumerate() {
+            let ratio =
+                fastest_peer.filter(|_| index == 0).map_or(String::new(), |peer| format!("{:.1}", rates[0] / peer));
+            let (wall, peak) = (median(runs, |usage| usage.wall), median(runs, |usage| usage.peak_mib));
+            println!("| {workload} | {program} | {:.0}k | {wall:.2} | {peak:.1} | {ratio} |", rates[index] / 1000.0);
+        }
+    }
+    if wanted(&Workload::Backlog) {
+        backlog(&programs[0], options, scratch.path())?;
+    }
+    for program in programs.iter().filter(|_| wanted(&Workload::Idle)) {
+        let folder = tempfile::tempdir_in(scratch.path())?;
+        let empty = folder.path().join("empty.log");
+        std::fs::write(&empty, "")?;
+        let process = Process::start(program.command(Workload::Idle, &empty, folder.path())?, folder.path())?;
+        std::thread::sleep(Duration::from_secs(5));
+        println!("| idle | {program} | | | {:.1} | |", process.stop()?.peak_mib);
+    }
+    Ok(())
+}
+
+fn measure(program: &Program, workload: Workload, input: &Input, scratch: &Path) -> Result<Usage> {
+    let folder = tempfile::tempdir_in(scratch)?;
+    let output = folder.path().join("output");
+    let mut process = Process::start(program.command(workload, &input.path, folder.path())?, folder.path())?;
+    process.wait_for_lines(&output, input.lines())?;
+    let usage = process.stop()?;
+    input.verify(&output, workload != Workload::Ship)?;
+    Ok(usage)
+}
+
+/// Ten times the lines: first stored while the sink is down, and then drained after a restart.
+fn backlog(millrace: &Program, options: &Options, scratch: &Path) -> Result<()> {
+    let folder = tempfile::tempdir_in(scratch)?;
+    let input = Input::new(options.input.as_deref(), options.lines * 10, &folder.path().join("input.log"))?;
+    let workload = if input.has_columns() { Workload::Structure } else { Workload::Ship };
+    let start = || Process::start(millrace.command(workload, &input.path, folder.path())?, folder.path());
+    let output = folder.path().join("output");
+
+    std::fs::create_dir(&output)?;
+    let mut process = start()?;
+    process.wait_until_idle()?;
+    println!("| backlog, building up | {millrace} | | | {:.1} | |", process.stop()?.peak_mib);
+
+    std::fs::remove_dir(&output)?;
+    let mut process = start()?;
+    process.wait_for_lines(&output, input.lines())?;
+    println!("| backlog, draining | {millrace} | | | {:.1} | |", process.stop()?.peak_mib);
+    input.verify(&output, workload == Workload::Structure)
+}

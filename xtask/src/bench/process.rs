@@ -1,0 +1,115 @@
+//! A program under measurement. The figures come from Linux's `/proc`.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+
+const TIMEOUT: Duration = Duration::from_secs(600);
+/// What `/proc` counts processor time in.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Usage {
+    /// User and system seconds, of all threads.
+    pub cpu: f64,
+    pub wall: f64,
+    pub peak_mib: f64,
+}
+
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+    started: Instant,
+    wall: Duration,
+}
+
+impl Process {
+    pub fn start(mut command: Command, folder: &Path) -> Result<Self> {
+        // What an earlier run left to write back must not slow this one.
+        rustix::fs::sync();
+        let log = folder.join("messages");
+        let child =
+            command.env("TZ", "UTC").stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?;
+        Ok(Self { child, log, started: Instant::now(), wall: Duration::ZERO })
+    }
+
+    fn check(&mut self) -> Result<()> {
+        if let Some(status) = self.child.try_wait()? {
+            bail!("it ended with {status}:\n{}", std::fs::read_to_string(&self.log)?);
+        }
+        ensure!(self.started.elapsed() < TIMEOUT, "it did not finish in {TIMEOUT:?}");
+        Ok(())
+    }
+
+    pub fn wait_for_lines(&mut self, output: &Path, lines: usize) -> Result<()> {
+        let (mut file, mut buffer, mut seen, mut size) = (None, vec![0; 1 << 20], 0, 0);
+        while seen < lines {
+            self.check()?;
+            sleep(Duration::from_millis(10));
+            // Counting takes a core, so it waits until the output has stopped growing.
+            let now = output.metadata().map_or(0, |meta| meta.len());
+            if std::mem::replace(&mut size, now) != now {
+                self.wall = self.started.elapsed();
+            } else if now > 0 && self.started.elapsed() > self.wall + Duration::from_millis(300) {
+                let file = match &mut file {
+                    Some(file) => file,
+                    None => file.insert(File::open(output)?),
+                };
+                while let read @ 1.. = file.read(&mut buffer)? {
+                    seen += memchr::memchr_iter(b'\n', &buffer[..read]).count();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn wait_until_idle(&mut self) -> Result<()> {
+        let mut before = -1.0;
+        while self.cpu()? - before > 0.02 {
+            before = self.cpu()?;
+            sleep(Duration::from_secs(2));
+            self.check()?;
+        }
+        Ok(())
+    }
+
+    fn proc(&self, name: &str) -> Result<String> {
+        Ok(std::fs::read_to_string(format!("/proc/{}/{name}", self.child.id()))?)
+    }
+
+    fn cpu(&self) -> Result<f64> {
+        let stat = self.proc("stat")?;
+        let after_name = stat.rsplit_once(") ").context("/proc has an unknown form")?.1;
+        let ticks: f64 = after_name.split(' ').skip(11).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
+        Ok(ticks / TICKS_PER_SECOND)
+    }
+
+    /// Takes the figures, and ends the program.
+    pub fn stop(mut self) -> Result<Usage> {
+        self.check()?;
+        let status = self.proc("status")?;
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
+        let usage = Usage {
+            cpu: self.cpu()?,
+            wall: self.wall.as_secs_f64(),
+            peak_mib: peak.context("/proc gives no peak memory")? / 1024.0,
+        };
+        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        self.child.wait()?;
+        Ok(usage)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).ok();
+    }
+}

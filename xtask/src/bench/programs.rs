@@ -1,0 +1,156 @@
+//! Each program's configuration for each workload. The peers get their fastest settings, with buffers in memory;
+//! Millrace gets its defaults, with every commit synced.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+const REGEX: &str = r"^(?<date>\d+) (?<time>\d+) (?<pid>\d+) (?<level>\w+) (?<component>[^:]+): (?<content>.*)$";
+const JEMALLOC: &str = "libjemalloc.so.2";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Workload {
+    /// A file to a file
+    Ship,
+    /// A file to six columns of JSON Lines, each program in its fastest way
+    Structure,
+    /// The same, with Millrace on a regex
+    Regex,
+    /// Millrace's memory with ten times the lines waiting
+    Backlog,
+    /// Memory while following an empty file
+    Idle,
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+pub enum Program {
+    Millrace(PathBuf),
+    FluentBit,
+    Rsyslog,
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Millrace(_) => "Millrace",
+            Self::FluentBit => "Fluent Bit",
+            Self::Rsyslog => "rsyslog",
+        })
+    }
+}
+
+impl Program {
+    /// Millrace first.
+    pub fn available(binary: &Path, alone: bool) -> Vec<Self> {
+        let peers = [Self::FluentBit, Self::Rsyslog].into_iter().filter(|peer| {
+            let found = !alone && !peer.version().is_empty();
+            if !found && !alone {
+                eprintln!("{peer} is not on PATH, and is left out");
+            }
+            found
+        });
+        [Self::Millrace(binary.to_owned())].into_iter().chain(peers).collect()
+    }
+
+    fn executable(&self) -> Command {
+        match self {
+            Self::Millrace(binary) => Command::new(binary),
+            Self::FluentBit => Command::new("fluent-bit"),
+            Self::Rsyslog => Command::new("rsyslogd"),
+        }
+    }
+
+    /// Empty if the program cannot be run.
+    pub fn version(&self) -> String {
+        let output = self.executable().arg(if matches!(self, Self::Rsyslog) { "-v" } else { "--version" }).output();
+        let text = output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
+        text.lines()
+            .next()
+            .unwrap_or_default()
+            .split(" (")
+            .next()
+            .unwrap_or_default()
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    /// Writes the configuration into `folder`, which also takes the state and the file `output`.
+    pub fn command(&self, workload: Workload, input: &Path, folder: &Path) -> Result<Command> {
+        let (config, output) = (folder.join("config"), folder.join("output"));
+        let (input, output, state) =
+            (input.display().to_string(), output.display().to_string(), folder.display().to_string());
+        let structured = matches!(workload, Workload::Structure | Workload::Regex);
+        let mut command = self.executable();
+        match self {
+            Self::Millrace(_) => {
+                std::fs::write(&config, millrace(workload, &input, &output))?;
+                command.args(["run", "-c"]);
+            }
+            Self::FluentBit => {
+                let parser = format!("[PARSER]\n name six\n format regex\n regex {REGEX}\n types pid:integer\n");
+                std::fs::write(folder.join("parsers"), parser)?;
+                std::fs::write(&config, fluent_bit(structured, &input, &output, &state))?;
+                command.arg("-c");
+            }
+            Self::Rsyslog => {
+                std::fs::write(&config, rsyslog(structured, &input, &output, &state))?;
+                // It is faster on jemalloc. Without that library the loader warns and goes on.
+                command.env("LD_PRELOAD", JEMALLOC).args(["-n", "-i"]).arg(folder.join("pid")).arg("-f");
+            }
+        }
+        command.arg(config);
+        Ok(command)
+    }
+}
+
+fn millrace(workload: Workload, input: &str, output: &str) -> String {
+    let source = format!("sources:\n  log: {{ type: tail, paths: ['{input}'] }}\n");
+    let step = match workload {
+        Workload::Ship => return format!("{source}sinks:\n  out: {{ type: file, from: log, path: '{output}' }}\n"),
+        Workload::Regex => format!("regex: '{REGEX}'"),
+        _ => "pattern: '{date} {time} {pid} {level} {component}: {content}'".to_owned(),
+    };
+    let columns = "[date, time, { column: pid, type: long }, level, component, content]";
+    format!(
+        "{source}tables:\n  rows:\n    from: log\n    steps:\n      - {step}\n      - save_as: {columns}\n\
+         sinks:\n  out: {{ type: file, from: rows, path: '{output}', format: json }}\n"
+    )
+}
+
+fn fluent_bit(structured: bool, input: &str, output: &str, state: &str) -> String {
+    let (parser, format) = if structured { (" parser six\n", "plain") } else { ("", "template\n template {log}") };
+    format!(
+        "[SERVICE]\n flush 0.1\n grace 1\n log_level warn\n parsers_file {state}/parsers\n\
+         [INPUT]\n name tail\n path {input}\n read_from_head on\n db {state}/positions\n db.locking on\n \
+         buffer_chunk_size 256k\n buffer_max_size 256k\n static_batch_size 4M\n file_cache_advise off\n{parser}\
+         [OUTPUT]\n name file\n match *\n file {output}\n workers 1\n format {format}\n"
+    )
+}
+
+fn rsyslog(structured: bool, input: &str, output: &str, state: &str) -> String {
+    const NORMALIZE: &str = r#"action(type="mmnormalize" useRawMsg="on" rule=["rule=:%date:word% %time:word% %pid:number{\"format\":\"number\"}% %level:word% %component:char-to{\"extradata\":\":\"}%: %content:rest%"])"#;
+    let (module, action, line, queue, batch) = match structured {
+        true => (r#"module(load="mmnormalize")"#, NORMALIZE, "%$!%", 10_000, 1024),
+        false => ("", "", "%rawmsg%", 50_000, 4096),
+    };
+    format!(
+        r#"global(workDirectory="{state}" maxMessageSize="8k" net.enableDNS="off")
+{module}
+module(load="imfile" mode="inotify")
+template(name="line" type="string" string="{line}\n")
+ruleset(name="main" queue.type="FixedArray" queue.size="{queue}" queue.dequeueBatchSize="{batch}" queue.workerThreads="1") {{
+  {action}
+  action(type="omfile" file="{output}" template="line" ioBufferSize="256k" flushOnTXEnd="on")
+}}
+input(type="imfile" file="{input}" tag="log" ruleset="main" freshStartTail="off" addMetadata="off")
+"#
+    )
+}

@@ -1,0 +1,66 @@
+//! Developer commands: `cargo xtask <command>`.
+
+mod bench;
+mod reference;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Runs what CI runs: rustfmt, clippy with warnings denied, all tests, and a check that the reference is current
+    Test,
+    /// Writes docs/reference.md from the configuration's types
+    Gen,
+    /// Measures CPU, time and memory beside rsyslog and Fluent Bit, where those are on PATH
+    Bench(bench::Options),
+}
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap_or(Path::new("."))
+}
+
+fn cargo(args: &str) -> Result<()> {
+    eprintln!("$ cargo {args}");
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    // Build scripts watch these, so leaving this program's own in place would rebuild their crates.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| {
+        name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    }) {
+        command.env_remove(name);
+    }
+    let status = command.args(args.split(' ')).current_dir(root()).status().context("cannot run cargo")?;
+    ensure!(status.success(), "`cargo {args}` failed");
+    Ok(())
+}
+
+/// Where cargo has put the binary.
+fn binary(profile: &str) -> PathBuf {
+    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into())).join(profile).join("millrace")
+}
+
+fn main() -> Result<()> {
+    let page = root().join("docs/reference.md");
+    match Task::parse() {
+        Task::Test => {
+            cargo("fmt --all --check")?;
+            cargo("clippy --locked --workspace --all-targets -- -D warnings")?;
+            cargo("test --locked --workspace --no-fail-fast")?;
+            let current = std::fs::read_to_string(&page)? == reference::render(&binary("debug"))?;
+            ensure!(current, "docs/reference.md is out of date; run `cargo xtask gen`");
+        }
+        Task::Gen => {
+            cargo("build --locked --workspace --exclude xtask")?;
+            std::fs::write(page, reference::render(&binary("debug"))?)?;
+        }
+        Task::Bench(options) => {
+            cargo("build --locked --release")?;
+            bench::run(&options, &binary("release"))?;
+        }
+    }
+    Ok(())
+}
