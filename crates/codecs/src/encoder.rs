@@ -66,6 +66,33 @@ pub struct Encoder {
     pub replaced: u64,
 }
 
+/// What goes before a value in a JSON object.
+struct Key {
+    padded: Vec<u8>,
+    len: usize,
+}
+
+impl Key {
+    const SHORT: usize = 32;
+
+    fn new(mut text: Vec<u8>) -> Self {
+        let len = text.len();
+        text.resize(len.max(Self::SHORT), 0);
+        Self { padded: text, len }
+    }
+
+    /// Copying a fixed length and cutting it back is cheaper than a copy of variable length.
+    #[inline(always)]
+    fn write(&self, out: &mut Vec<u8>) {
+        let end = out.len() + self.len;
+        match <&[u8; Self::SHORT]>::try_from(&self.padded[..]) {
+            Ok(short) => out.extend_from_slice(short),
+            Err(_) => out.extend_from_slice(&self.padded),
+        }
+        out.truncate(end);
+    }
+}
+
 /// A column to write.
 struct Field<'a> {
     name: &'a str,
@@ -74,7 +101,7 @@ struct Field<'a> {
 }
 
 enum Cells<'a> {
-    /// With whether no value has anything that JSON must escape.
+    /// With whether it is text with no null and nothing that JSON must escape.
     Column(ColumnView<'a>, bool),
     Open(ColumnView<'a>),
     Time,
@@ -84,7 +111,7 @@ enum Cells<'a> {
 }
 
 impl Field<'_> {
-    #[inline]
+    #[inline(always)]
     fn get<'r>(&'r self, rows: &'r Rows, row: usize) -> Value<'r> {
         match self.cells {
             Cells::Column(view, _) | Cells::Open(view) => view.get(row),
@@ -94,6 +121,12 @@ impl Field<'_> {
             Cells::Seq => Value::Long(rows.seqs()[row]),
         }
     }
+}
+
+/// Whether the data has named a column so, given the last field of its table.
+fn has_open_column(last: Option<&Field<'_>>, row: usize, name: &str) -> bool {
+    let Some(Cells::Open(view)) = last.map(|field| &field.cells) else { return false };
+    matches!(view.get(row), Value::Text(object) if json::top_level_values(object.as_bytes()).any(|(key, _)| key == name.as_bytes()))
 }
 
 impl Encoder {
@@ -149,7 +182,8 @@ impl Encoder {
     fn fields<'a>(&self, rows: &'a Rows) -> Vec<Field<'a>> {
         let schema = rows.schema();
         let own = schema.columns.iter().zip(rows.columns()).map(|(column, view)| {
-            let plain = column.kind == ColumnType::String && view.text().is_some_and(|text| !json::needs_escape(text));
+            let plain =
+                column.kind == ColumnType::String && view.whole_text().is_some_and(|text| !json::needs_escape(text));
             let cells = if column.is_open() { Cells::Open(view) } else { Cells::Column(view, plain) };
             Field { name: &column.name, kind: column.kind, cells }
         });
@@ -170,33 +204,41 @@ impl Encoder {
     }
 
     fn json_rows(&self, rows: &Rows, room: Room, out: &mut Vec<u8>) -> usize {
-        let keys = self.fields(rows).into_iter().enumerate().map(|(index, field)| {
-            let mut key = vec![if index == 0 { b'{' } else { b',' }];
+        let keys = self.fields(rows).into_iter().map(|field| {
+            let mut key = vec![b','];
             json::write_string(&mut key, field.name);
             key.push(b':');
-            (key, field)
+            (Key::new(key), field)
         });
-        let fields: Vec<(Vec<u8>, Field<'_>)> = keys.collect();
+        let fields: Vec<(Key, Field<'_>)> = keys.collect();
         room.fill(out, 0..rows.len(), |out, row| {
             let start = out.len();
             for (key, field) in &fields {
+                if let Cells::Column(ColumnView::Text(texts), true) = field.cells {
+                    key.write(out);
+                    json::write_plain(out, texts.value(row));
+                    continue;
+                }
                 match (&field.cells, field.get(rows, row)) {
-                    (Cells::Column(_, true), Value::Text(text)) => {
-                        out.extend_from_slice(key);
-                        json::write_plain(out, text);
-                    }
                     (Cells::Open(_), Value::Text(object)) if object.len() > 2 => {
-                        out.push(key[0]);
+                        out.push(b',');
                         out.extend_from_slice(&object.as_bytes()[1..object.len() - 1]);
                     }
                     (Cells::Open(_), _) => {}
+                    (Cells::Time | Cells::Host | Cells::Op | Cells::Seq, _)
+                        if has_open_column(fields.last().map(|(_, last)| last), row, field.name) => {}
                     (_, value) => {
-                        out.extend_from_slice(key);
+                        key.write(out);
                         json::write_typed(out, value, field.kind);
                     }
                 }
             }
-            out.extend_from_slice(if out.len() == start { b"{}\n" } else { b"}\n" });
+            // The first comma becomes the opening brace.
+            match out.get_mut(start) {
+                Some(first) => *first = b'{',
+                None => out.push(b'{'),
+            }
+            out.extend_from_slice(b"}\n");
         })
     }
 

@@ -1,6 +1,6 @@
 //! The `stdout` sink. At least once: a crash repeats what was printed since the last commit.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use millrace_codecs::{Encoder, Room};
 use millrace_model::options::Invalid;
 use millrace_model::{Batch, Origin};
 use millrace_runtime::SinkType;
-use millrace_runtime::stage::{Checkpoint, Content, Context, Failure, Sink, SinkPlan, State, Txn, Written};
+use millrace_runtime::stage::{Checkpoint, Closed, Content, Context, Failure, Sink, SinkPlan, State, Txn, Written};
 
 use crate::output::{OutputOptions, count_replaced};
 
@@ -48,10 +48,12 @@ impl Sink for Stdout {
         let taken = self.encoder.encode(batch, origin, Room::ALL, &mut lines);
         // One lock for the batch keeps the lines of several such sinks apart.
         let mut stdout = std::io::stdout().lock();
-        stdout
-            .write_all(&lines)
-            .and_then(|()| stdout.flush())
-            .map_err(|error| format!("cannot write to standard output: {error}"))?;
+        match stdout.write_all(&lines).and_then(|()| stdout.flush()) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                Err(Closed("standard output was closed".to_owned()))?
+            }
+            written => written.map_err(|error| format!("cannot write to standard output: {error}"))?,
+        }
         Ok(Written { taken, rejected: Vec::new() })
     }
 

@@ -124,7 +124,9 @@ impl FileWriter {
     /// Opens the file at the path, and commits what it holds as the starting point.
     fn attach(&mut self) -> Result<()> {
         let path = &self.state.path;
-        self.fs.ensure_dir(folder(path))?;
+        self.fs
+            .ensure_dir(folder(path))
+            .map_err(|error| format!("cannot make the folder of {}: {error}", path.display()))?;
         let file = self.fs.open(path, Open::Append)?;
         let stat = file.stat()?;
         if !stat.regular {

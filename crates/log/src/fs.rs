@@ -67,13 +67,20 @@ pub trait Fs: Send + Sync {
 
     /// Creates a folder and its parents so that they survive a power cut.
     fn ensure_dir(&self, dir: &Path) -> io::Result<()> {
+        let parent =
+            dir.parent().map_or(dir, |parent| if parent.as_os_str().is_empty() { Path::new(".") } else { parent });
         match if_exists(self.stat(dir))? {
             Some(stat) if stat.regular => return Err(at(dir)(io::ErrorKind::NotADirectory.into())),
-            Some(_) => return Ok(()),
-            None => {}
+            // An earlier call may have ended between making it and syncing its name. A parent that is not ours to
+            // sync did not get it from us.
+            Some(_) => {
+                use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+                let is_foreign =
+                    |error: &io::Error| matches!(error.kind(), InvalidInput | PermissionDenied | ReadOnlyFilesystem);
+                return self.sync_dir(parent).or_else(|error| if is_foreign(&error) { Ok(()) } else { Err(error) });
+            }
+            None => self.ensure_dir(parent)?,
         }
-        let parent = dir.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        self.ensure_dir(parent)?;
         match self.create_dir(dir) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
             _ => self.sync_dir(parent),

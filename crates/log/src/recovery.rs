@@ -151,6 +151,9 @@ impl Found {
                 segment.include(position, &header);
             }
         }
+        // No reader will come upon damage after the last intact frame.
+        let after_last = reader.damage.iter().filter(|damage| (segment.len..committed).contains(&damage.position));
+        after_last.for_each(|damage| folder.copy_aside(damage));
         Ok((segment, first.map(|header| header.at).filter(|_| segment.len > segment::HEADER_LEN)))
     }
 }

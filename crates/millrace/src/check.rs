@@ -15,7 +15,7 @@ pub fn check(args: &CheckArgs) -> Result<ExitCode> {
     let path = args.file.as_deref().or(args.config.as_deref()).unwrap_or(Path::new("-"));
     let loaded = ConfigFile::open(path).plan(&registry(), Secrets::EnvironmentOnly).map_err(Misuse)?;
     say(loaded.warnings);
-    writeln!(std::io::stdout(), "{}: ok; the stages are {}", path.display(), loaded.value.layout.stages.join(", "))?;
+    writeln!(std::io::stdout(), "{}: ok; checked {}", path.display(), loaded.value.layout.stages.join(", "))?;
     Ok(ExitCode::SUCCESS)
 }
 

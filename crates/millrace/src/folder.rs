@@ -9,7 +9,7 @@ use millrace_log::Folder;
 use millrace_log::fs::OsFs;
 use millrace_pipeline::Secrets;
 use millrace_runtime::ConfigFile;
-use millrace_runtime::control::{self, Admin, Reply, Request, Status};
+use millrace_runtime::control::{self, Admin, Refusal, Reply, Request, Status};
 use millrace_topics::{Embedded, FolderError, Store, SystemClock};
 
 use crate::cli::FolderArgs;
@@ -98,15 +98,17 @@ impl Client {
                 };
                 let store = match open_or(&self.path, ask)? {
                     Ok(store) => store,
-                    Err(answer) => return answer.map_err(anyhow::Error::msg),
+                    Err(answer) => return answer.map_err(refused),
                 };
-                if let Some(config) = config {
+                if let (Some(config), Request::Produce { topic, .. }) = (config, &request)
+                    && store.report()?.topic(topic).is_none()
+                {
                     store.configure(&config.plan(&registry(), Secrets::Read).map_err(Misuse)?.value.layout)?;
                 }
                 self.opened.insert(store).clone()
             }
         };
-        Admin::new(store, Arc::new(SystemClock)).handle(request, data).map_err(anyhow::Error::msg)
+        Admin::new(store, Arc::new(SystemClock)).handle(request, data).map_err(refused)
     }
 
     pub fn status(&mut self) -> Result<Status> {
@@ -115,6 +117,10 @@ impl Client {
             other => Err(unexpected(&other)),
         }
     }
+}
+
+fn refused(refusal: Refusal) -> anyhow::Error {
+    if refusal.misuse { Misuse::error(refusal.message) } else { anyhow!(refusal.message) }
 }
 
 pub fn unexpected(reply: &Reply) -> anyhow::Error {

@@ -56,13 +56,14 @@ impl TableLedger<'_> {
     }
 
     fn nanos_per_line(&self) -> u64 {
-        self.nanos.values().sum::<u64>() / TABLE_COUNTS[1..].iter().map(|what| self.count(what)).sum::<u64>().max(1)
+        self.nanos.values().sum::<u64>() / self.count("timed").max(1)
     }
 }
 
 fn tables(status: &Status) -> BTreeMap<&str, TableLedger<'_>> {
     let mut tables = BTreeMap::<&str, TableLedger<'_>>::new();
-    for (name, count) in status.report.stages.iter().flat_map(|stage| &stage.counts.notes) {
+    let stored = status.report.stages.iter().flat_map(|stage| &stage.counts.notes);
+    for (name, count) in stored.chain(status.health.iter().flat_map(|health| &health.gauges)) {
         let Some((table, what)) = name.strip_prefix("table/").and_then(|rest| rest.split_once('/')) else { continue };
         let table = tables.entry(table).or_default();
         *what
@@ -79,7 +80,8 @@ fn notes(stage: &StageLedger) -> impl Iterator<Item = (&String, &u64)> {
 }
 
 fn gauges<'a>(status: &'a Status, stage: &'a StageLedger) -> impl Iterator<Item = (&'a String, &'a u64)> {
-    status.health.iter().filter(|health| health.stage == stage.stage).flat_map(|health| &health.gauges)
+    let all = status.health.iter().filter(|health| health.stage == stage.stage).flat_map(|health| &health.gauges);
+    all.filter(|(name, _)| !name.starts_with("table/"))
 }
 
 fn object<'a>(pairs: impl Iterator<Item = (&'a (impl AsRef<str> + ?Sized + 'a), &'a u64)>) -> Value {
@@ -127,7 +129,12 @@ pub fn print(out: &mut dyn Write, status: &Status, format: ReportFormat, with_st
         [(*name).to_owned()]
             .into_iter()
             .chain(counts)
-            .chain([table.nanos_per_line().to_string(), costliest.to_owned()])
+            .chain([
+                Some(table.nanos_per_line())
+                    .filter(|nanos| *nanos > 0)
+                    .map_or(String::new(), |nanos| nanos.to_string()),
+                costliest.to_owned(),
+            ])
             .collect()
     };
     if !tables.is_empty() {
@@ -177,6 +184,8 @@ pub fn status(args: &StatusArgs) -> Result<ExitCode> {
 
 /// A line for each table that has been given lines and has taken none.
 pub fn unmatched_tables(status: &Status) -> Vec<String> {
-    let idle = tables(status).into_iter().filter(|(_, table)| table.counts.keys().all(|what| *what == "unmatched"));
+    let idle = tables(status)
+        .into_iter()
+        .filter(|(_, table)| table.counts.keys().all(|what| ["unmatched", "timed"].contains(what)));
     idle.map(|(name, _)| format!("table `{name}` has matched no line; `millrace parse --explain` shows why")).collect()
 }

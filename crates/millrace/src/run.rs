@@ -72,7 +72,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let bar =
         (args.once && io::stderr().is_terminal() && !engine.plan().writes("/dev/stdout")).then(ProgressBar::no_length);
     let (mut gave_up, mut ticks, mut next_tick) = (false, 0u32, Instant::now());
-    while !signals.stop.load(Ordering::Relaxed) {
+    while !signals.stop.load(Ordering::Relaxed) && !engine.sinks_closed() {
         let is_tick = Instant::now() >= next_tick;
         let ending = engine.sources_finished();
         if ending || (args.once && is_tick) {

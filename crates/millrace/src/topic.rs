@@ -191,7 +191,9 @@ fn produce(client: &mut Client, args: &ProduceArgs) -> Result<ExitCode> {
         }
         Ok(())
     });
-    say(format_args!("appended {produced} to `{}`\n", args.topic));
+    if produced > 0 || result.is_ok() {
+        say(format_args!("appended {produced} to `{}`\n", args.topic));
+    }
     result?;
     if overlong > 0 {
         bail!("{overlong} lines were left out: {}", lines.overlong_reason());
@@ -236,16 +238,16 @@ fn verify(client: &mut Client, mut topics: Vec<String>, out: &mut dyn Write) -> 
     }
     let mut damaged = false;
     for topic in topics {
-        find(&status, &topic)?;
+        let what = if find(&status, &topic)?.is_table { "rows" } else { "events" };
         let verified = match client.call(Request::Verify { topic: topic.clone() }, &[])?.0 {
             Reply::Verified(verified) => verified,
             other => return Err(unexpected(&other)),
         };
-        writeln!(out, "{topic}: {} events in {} batches are intact", verified.items, verified.batches)?;
+        writeln!(out, "{topic}: {} {what} in {} batches are intact", verified.items, verified.batches)?;
         for gap in &verified.gaps {
             writeln!(
                 out,
-                "{topic}: {} events are damaged, at offsets {} to {} of partition {}",
+                "{topic}: {} {what} are damaged, at offsets {} to {} of partition {}",
                 gap.items,
                 gap.from,
                 gap.to - 1,

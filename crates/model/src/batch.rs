@@ -4,6 +4,7 @@ use crate::{EventBatch, Millis, Namespace, Rows};
 
 /// The unit that stages exchange.
 #[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "there is one for thousands of events")]
 pub enum Batch {
     Events(EventBatch),
     Rows(Rows),

@@ -108,11 +108,11 @@ impl EventBatch {
     }
 
     /// One record whose value is `buffer[headroom..]`. Its prefix goes into the headroom, which saves a copy.
-    pub(crate) fn around(mut buffer: Vec<u8>, headroom: usize, time: Millis) -> Self {
-        let (head, head_len) = record_head(0, 0, buffer.len() - headroom);
+    pub(crate) fn around(mut buffer: Vec<u8>, headroom: usize, time: Millis) -> Option<Self> {
+        let (head, head_len) = short_head(0, 0, buffer.len() - headroom)?;
         buffer[headroom - head_len..headroom].copy_from_slice(&head[..head_len]);
         buffer.push(0);
-        Self::from_records(Bytes::from(buffer).slice(headroom - head_len..), 1, time, time, Arc::default())
+        Some(Self::from_records(Bytes::from(buffer).slice(headroom - head_len..), 1, time, time, Arc::default()))
     }
 
     pub fn len(&self) -> usize {
@@ -145,15 +145,7 @@ impl EventBatch {
 
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Event<'_>> {
-        let mut rest = &self.records[..];
-        std::iter::from_fn(move || {
-            let mut record = varint::take_bytes(&mut rest)??.get(1..)?;
-            let time = self.base_time.wrapping_add(varint::take(&mut record)?);
-            varint::take(&mut record)?;
-            let key = varint::take_bytes(&mut record)?;
-            let body = varint::take_bytes(&mut record)?.unwrap_or_default();
-            Some(Event { body, time, key, own: record, shared: &self.shared })
-        })
+        Events { rest: &self.records, batch: self }
     }
 
     /// The batch without its first `count` events.
@@ -176,19 +168,40 @@ impl EventBatch {
     }
 }
 
-const HEAD_MAX: usize = 48;
+/// Everything before the value of a record with no key and no headers, and its length, if it fits in 16 bytes. It is
+/// put together in a register, since loading bytes that were just stored one by one stalls the processor.
+#[inline(always)]
+fn short_head(time_delta: i64, index: i64, body_len: usize) -> Option<([u8; 16], usize)> {
+    (time_delta.unsigned_abs() < 1 << 48 && body_len < 1 << 32).then_some(())?;
+    let ((time, time_len), (index, index_len)) = (varint::pack(time_delta), varint::pack(index));
+    let (value, value_len) = varint::pack(body_len as i64);
+    let (size, size_len) = varint::pack(i64::from(3 + time_len + index_len + value_len) + body_len as i64);
+    let len = size_len + 2 + time_len + index_len + value_len;
+    (len <= 16).then_some(())?;
+    // From the back: the value's length, a null key, the offset, the time, no attributes, and the size.
+    let head = u128::from(value << 8 | 1) << (8 * index_len) | u128::from(index);
+    let head = (head << (8 * time_len) | u128::from(time)) << (8 * size_len + 8) | u128::from(size);
+    Some((head.to_le_bytes(), len as usize))
+}
 
-/// Everything before the value, for a record with no key and no headers.
-#[inline]
-fn record_head(time_delta: i64, index: i64, body_len: usize) -> ([u8; HEAD_MAX], usize) {
-    let size = 3 + varint::len(time_delta) + varint::len(index) + varint::len(body_len as i64) + body_len;
-    let mut head = [0; HEAD_MAX];
-    let at = varint::write(&mut head, 0, size as i64) + 1;
-    let at = varint::write(&mut head, at, time_delta);
-    let at = varint::write(&mut head, at, index);
-    let at = varint::write(&mut head, at, -1);
-    let at = varint::write(&mut head, at, body_len as i64);
-    (head, at)
+/// Walks a batch's records. It stops early at bytes that are no record.
+struct Events<'a> {
+    rest: &'a [u8],
+    batch: &'a EventBatch,
+}
+
+impl<'a> Iterator for Events<'a> {
+    type Item = Event<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Event<'a>> {
+        let mut record = varint::take_bytes(&mut self.rest)??.get(1..)?;
+        let time = self.batch.base_time.wrapping_add(varint::take(&mut record)?);
+        varint::take(&mut record)?;
+        let key = varint::take_bytes(&mut record)?;
+        let body = varint::take_bytes(&mut record)?.unwrap_or_default();
+        Some(Event { body, time, key, own: record, shared: &self.batch.shared })
+    }
 }
 
 /// Fills an [`EventBatch`].
@@ -234,8 +247,11 @@ impl EventsBuilder {
 
     #[inline]
     pub fn push(&mut self, body: &[u8], time: Millis) {
-        let (time_delta, index) = self.advance(time);
-        let (head, head_len) = record_head(time_delta, index, body.len());
+        let time_delta = if self.count == 0 { 0 } else { time.wrapping_sub(self.base_time) };
+        let Some((head, head_len)) = short_head(time_delta, self.count.into(), body.len()) else {
+            return self.push_full(body, time, None, [].into_iter());
+        };
+        self.advance(time);
         // Copying a fixed length and cutting it back is cheaper than a copy of variable length.
         let start = self.records.len();
         self.records.extend_from_slice(&head);

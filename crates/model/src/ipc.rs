@@ -58,7 +58,8 @@ impl Rows {
         writer.write(&batch)?;
         writer.finish()?;
         let latest = self.times().iter().max().map_or(0, |micros| micros.div_euclid(1000));
-        Ok(EventBatch::around(buffer, HEADROOM, latest))
+        EventBatch::around(buffer, HEADROOM, latest)
+            .ok_or_else(|| Malformed("the rows are too large to store".to_owned()))
     }
 
     /// Decodes what [`Rows::to_record`] wrote. Text stays in the record's buffer.

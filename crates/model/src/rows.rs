@@ -146,7 +146,7 @@ pub enum ColumnView<'a> {
 }
 
 impl<'a> ColumnView<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, row: usize) -> Value<'a> {
         match *self {
             Self::Text(array) if array.is_valid(row) => Value::Text(array.value(row)),
@@ -160,10 +160,10 @@ impl<'a> ColumnView<'a> {
         }
     }
 
-    /// All the text of a text column, end to end, for checks that can be made once per column.
-    pub fn text(&self) -> Option<&'a [u8]> {
+    /// All the text of a text column that has no null, end to end, for checks that can be made once per column.
+    pub fn whole_text(&self) -> Option<&'a [u8]> {
         let Self::Text(array) = self else { return None };
-        let offsets = array.value_offsets();
+        let offsets = Some(array.value_offsets()).filter(|_| array.null_count() == 0)?;
         array.value_data().get(*offsets.first()? as usize..*offsets.last()? as usize)
     }
 }

@@ -17,7 +17,8 @@ pub(crate) enum Column {
     Range(i64, i64),
     Named {
         name: String,
-        likely_at: usize,
+        /// Its position, if that is the same in every row.
+        at: Option<usize>,
     },
     Header(String),
     Body,
@@ -47,7 +48,7 @@ impl Column {
             _ if text == "*" => Self::Range(0, -1),
             _ if text == BODY && !named => Self::Body,
             _ if text.starts_with('@') && !named && !shape.open => Self::Header(text[1..].to_owned()),
-            _ => Self::Named { name: text.to_owned(), likely_at: shape.find(text)? },
+            _ => Self::Named { name: text.to_owned(), at: shape.find(text)? },
         };
         match column {
             Self::At(index) | Self::Range(index @ 0.., _)
@@ -92,20 +93,18 @@ impl Column {
         Ok(self)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn position(&self, row: &[Cell<'_>]) -> Option<usize> {
         match self {
             Self::At(index) => absolute(*index, row.len()),
-            Self::Named { name, likely_at } if row.get(*likely_at).is_some_and(|cell| cell.name == name) => {
-                Some(*likely_at)
-            }
+            Self::Named { at: Some(at), .. } => Some(*at).filter(|at| *at < row.len()),
             Self::Named { name, .. } => row.iter().rposition(|cell| cell.name == name),
             Self::Range(..) | Self::Header(_) | Self::Body => None,
         }
     }
 
     /// The column's value, which is null if the row has no such column.
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(&self, row: &[Cell<'a>], cx: &Context<'a, '_>) -> Cell<'a> {
         match self.position(row) {
             Some(at) => row[at],
@@ -151,8 +150,10 @@ impl Columns {
     }
 
     /// Like [`Columns::parse`], for a step that changes them.
-    pub fn editable(texts: &List<String>, shape: &Shape) -> Result<Self, Invalid> {
-        Self::parse(texts, shape)?.0.into_iter().map(Column::editable).collect::<Result<_, _>>().map(Self)
+    pub fn editable(texts: &List<String>, shape: &mut Shape) -> Result<Self, Invalid> {
+        let columns = Self::parse(texts, shape)?;
+        shape.exact &= shape.positions(&columns).is_some();
+        columns.0.into_iter().map(Column::editable).collect::<Result<_, _>>().map(Self)
     }
 
     /// Each column's value, with null for a missing one.

@@ -97,7 +97,7 @@ impl Output {
         let mut outputs: Vec<Self> = Vec::new();
         for slot in shape.named() {
             if outputs.iter().all(|known| known.slot.name != slot.name) {
-                let column = Column::Named { name: slot.name.clone(), likely_at: shape.find(&slot.name)? };
+                let column = Column::Named { name: slot.name.clone(), at: shape.find(&slot.name)? };
                 outputs.push(Self::plain(slot.clone(), Source::One(column)));
             }
         }
@@ -172,7 +172,13 @@ impl Output {
         if let Source::One(column) = &self.source { Some(column) } else { None }
     }
 
-    #[inline]
+    /// Sets `value` if the column is plain text that is taken as it is, which is the commonest case by far.
+    #[inline(always)]
+    pub fn copy<'a>(&self, row: &Row<'a>, value: &mut Value<'a>) -> bool {
+        let (Source::One(column), ColumnType::String) = (&self.source, self.slot.kind) else { return false };
+        column.position(row).filter(|at| !row[*at].is_null()).map(|at| *value = Value::Text(row[at].text)).is_some()
+    }
+
     pub fn value<'a>(&self, row: &Row<'a>, cx: &mut Context<'a, '_>, zones: &mut Zones) -> Result<Value<'a>, Stop<'a>> {
         let cell = match &self.source {
             Source::One(column) => column.read(row, cx),

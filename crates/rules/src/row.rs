@@ -66,6 +66,7 @@ impl<'a> Cell<'a> {
         Self { name: self.name, open: self.open, ..value }
     }
 
+    #[inline]
     pub fn is_null(&self) -> bool {
         self.kind == Kind::Null
     }

@@ -42,14 +42,14 @@ impl Shape {
         self.slots.iter().filter(|slot| !slot.name.is_empty())
     }
 
-    /// The likely position of a named column.
-    pub fn find(&self, name: &str) -> Result<usize, Invalid> {
+    /// The position of a named column, if that is the same in every row.
+    pub fn find(&self, name: &str) -> Result<Option<usize>, Invalid> {
         if let Some(position) = self.slots.iter().position(|slot| slot.name == name) {
-            return Ok(position);
+            return Ok(self.exact.then_some(position));
         }
         let holds = |slot: &Slot| name.strip_prefix(&slot.name).is_some_and(|rest| rest.starts_with('.'));
         if self.open || self.named().any(holds) {
-            return Ok(usize::MAX);
+            return Ok(None);
         }
         let help = match self.named().count() {
             0 => "no column has a name yet; use its position, counted from 0".to_owned(),

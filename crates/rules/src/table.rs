@@ -299,7 +299,9 @@ impl<'a, T: Trace> Run<'a, '_, T> {
         self.values.resize(start + self.rules.columns.len(), Value::Null);
         let values = &mut self.values[start..];
         for (at, output) in &group.outputs {
-            values[*at] = output.value(row, &mut self.cx, self.zones)?;
+            if !output.copy(row, &mut values[*at]) {
+                values[*at] = output.value(row, &mut self.cx, self.zones)?;
+            }
         }
         // Only a line that yields several rows can repeat its text without building any.
         if start > 0 {

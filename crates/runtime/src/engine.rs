@@ -7,6 +7,7 @@ use millrace_topics::{Report, StoreError, StoreKind};
 use parking_lot::Mutex;
 
 use crate::control::{Admin, Live};
+use crate::plan::Kind;
 use crate::supervisor::{Running, Stop};
 use crate::{Health, Monitor, Plan, World};
 
@@ -99,10 +100,19 @@ impl Engine {
         live.store_failure = failure;
     }
 
+    fn all_finished(&self, among: impl Fn(&Kind) -> bool) -> bool {
+        let mut tasks = self.tasks.iter().filter(|task| among(&task.stage().kind)).peekable();
+        tasks.peek().is_some() && tasks.all(|task| task.monitor().has_finished())
+    }
+
     /// Whether there are sources, and all have ended.
     pub fn sources_finished(&self) -> bool {
-        let mut sources = self.tasks.iter().filter(|task| task.stage().is_source()).peekable();
-        sources.peek().is_some() && sources.all(|task| task.monitor().health().finished)
+        self.all_finished(|kind| matches!(kind, Kind::Source { .. }))
+    }
+
+    /// Whether there are sinks, and none can ever take more.
+    pub fn sinks_closed(&self) -> bool {
+        self.all_finished(|kind| matches!(kind, Kind::Sink { .. }))
     }
 
     pub fn progress(&self) -> Result<Progress, StoreError> {
@@ -122,8 +132,11 @@ impl Engine {
             }
             if !health.started || health.failing.is_some() || unread || (*is_source && !health.finished) {
                 progress.drained = false;
-                progress.stuck &=
-                    health.failing.iter().chain(&health.waiting).any(|trouble| now - trouble.since >= STUCK_AFTER);
+                progress.stuck &= health
+                    .failing
+                    .iter()
+                    .chain(&health.waiting)
+                    .any(|trouble| health.finished || now - trouble.since >= STUCK_AFTER);
             }
         }
         progress.pending = pending(&report);

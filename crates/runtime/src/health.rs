@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tracing::{error, info, warn};
 
 const NOTICES_MAX: usize = 32;
+const OVERFLOW: &str = "~";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trouble {
@@ -30,7 +31,7 @@ pub struct Health {
     pub gauges: BTreeMap<String, u64>,
     /// It has been opened, and has taken a step.
     pub started: bool,
-    /// A source that will have no more.
+    /// A source that will have no more, or a sink that can take no more.
     pub finished: bool,
 }
 
@@ -38,10 +39,12 @@ pub struct Health {
 #[derive(Debug, Clone, Default)]
 pub struct Monitor(Arc<Mutex<Health>>);
 
-/// Returns whether the message is new.
-fn remember(messages: &mut BTreeMap<String, String>, subject: &str, message: &str) -> bool {
+/// Returns what to log, if that is new.
+fn remember<'a>(messages: &mut BTreeMap<String, String>, subject: &str, message: &'a str) -> Option<&'a str> {
     let has_room = messages.len() < NOTICES_MAX || messages.contains_key(subject);
-    has_room && messages.insert(subject.to_owned(), message.to_owned()).as_deref() != Some(message)
+    let (subject, message) =
+        if has_room { (subject, message) } else { (OVERFLOW, "there are more of these than are shown") };
+    (messages.insert(subject.to_owned(), message.to_owned()).as_deref() != Some(message)).then_some(message)
 }
 
 impl Monitor {
@@ -56,16 +59,20 @@ impl Monitor {
         self.0.lock().clone()
     }
 
+    pub(crate) fn has_finished(&self) -> bool {
+        self.0.lock().finished
+    }
+
     pub fn notice(&self, subject: &str, message: &str) {
         let mut health = self.0.lock();
-        if remember(&mut health.notices, subject, message) {
+        if let Some(message) = remember(&mut health.notices, subject, message) {
             warn!(stage = %health.stage, "{message}");
         }
     }
 
     pub fn fault(&self, subject: &str, message: &str) {
         let mut health = self.0.lock();
-        if remember(&mut health.faults, subject, message) {
+        if let Some(message) = remember(&mut health.faults, subject, message) {
             error!(stage = %health.stage, "{message}");
         }
     }
@@ -73,8 +80,10 @@ impl Monitor {
     /// Withdraws the notice or fault about a subject.
     pub fn clear(&self, subject: &str) {
         let mut health = self.0.lock();
-        health.notices.remove(subject);
-        health.faults.remove(subject);
+        let Health { notices, faults, .. } = &mut *health;
+        for messages in [notices, faults] {
+            messages.remove(subject).and_then(|_| messages.remove(OVERFLOW));
+        }
     }
 
     pub fn gauge(&self, name: &str, value: u64) {
@@ -87,6 +96,12 @@ impl Monitor {
             error!(stage = %health.stage, "{cause}; retrying");
         }
         health.failing = Some(Trouble { since: health.failing.as_ref().map_or(now, |old| old.since), cause });
+    }
+
+    pub(crate) fn close(&self, now: Millis, cause: String) {
+        let mut health = self.0.lock();
+        error!(stage = %health.stage, "{cause}");
+        (health.failing, health.finished) = (Some(Trouble { since: now, cause }), true);
     }
 
     /// A short wait is ordinary back-pressure, so only one that lasts is logged. Returns whether it was.

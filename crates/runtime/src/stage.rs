@@ -18,6 +18,12 @@ use crate::{Intake, Monitor};
 /// Why a task cannot go on for now. The text is what `status` shows, so it names the cause.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 
+/// A [`Failure`] that no retry can mend, such as a pipe that its reader has closed. A pipeline whose sinks have all
+/// ended so stops.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Closed(pub String);
+
 /// What a task is given when it is opened.
 #[derive(Clone)]
 pub struct Context {

@@ -74,14 +74,17 @@ impl Stamper {
             TimeRule::Clock => return self.now,
             _ => self.by_rule(line).and_then(|written| self.millis(written)),
         };
-        *previous = found.or(protocol).or_else(|| self.millis(time::find(line)?)).or(*previous);
+        *previous = match found.or(protocol) {
+            None => self.resolver.line_millis(line, self.now).or(*previous),
+            found => found,
+        };
         previous.unwrap_or_else(|| {
             self.by_clock += 1;
             self.now
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn millis(&mut self, written: Written) -> Option<Millis> {
         self.resolver.micros(written, self.now).map(|micros| micros.div_euclid(1000))
     }

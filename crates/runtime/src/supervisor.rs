@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use millrace_topics::{TaskId, Waker};
 
 use crate::plan::Stage;
-use crate::stage::Failure;
+use crate::stage::{Closed, Failure};
 use crate::task::is_fenced;
 use crate::{Monitor, Step, Task, World};
 
@@ -88,6 +88,9 @@ impl Supervisor {
             let failure = match catch_unwind(AssertUnwindSafe(|| self.attempt(&mut backoff))) {
                 Ok(Ok(())) => return,
                 Ok(Err(failure)) if is_fenced(&failure) => continue,
+                Ok(Err(failure)) if failure.is::<Closed>() => {
+                    return self.monitor.close(self.world.clock.now(), failure.to_string());
+                }
                 Ok(Err(failure)) => failure.to_string(),
                 Err(_) => "the task panicked, which is a bug in Millrace; the log has the details".to_owned(),
             };

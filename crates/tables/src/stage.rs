@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use millrace_model::{BATCH_BYTES, Batch, Column, Control, DEAD, EventBatch, Millis, UNKNOWN};
+use millrace_model::{BATCH_BYTES, Batch, Column, Control, Counts, DEAD, EventBatch, Millis, UNKNOWN};
 use millrace_runtime::DeadLetters;
 use millrace_runtime::stage::{Context, Delivery, Failure, Processor, ProcessorPlan, State, Txn};
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,7 @@ struct Tables {
     /// One for each core.
     structurers: Vec<Structurer>,
     last_id: i64,
+    costs: Counts,
     /// For each table, how many lines it has seen without taking one; `None` once it has.
     unmatched: Vec<Option<u64>>,
 }
@@ -70,6 +71,7 @@ impl ProcessorPlan for TablesPlan {
             new_versions,
             structurers,
             last_id,
+            costs: Counts::default(),
             unmatched,
         }))
     }
@@ -174,11 +176,13 @@ impl Processor for Tables {
             self.set_aside(delivery, events, &structured, txn)?;
             self.report(&structured);
             txn.ledger.add(&structured.ledger);
+            self.costs.add(&structured.costs);
             for (table, mut rows) in structured.rows {
                 self.last_id = rows.stamp(self.last_id, now);
                 txn.write(&self.tables[table].table.name, self.context.partition, &Batch::Rows(rows))?;
             }
         }
+        self.costs.notes.iter().for_each(|(name, total)| self.context.monitor.gauge(name, *total));
         txn.put(LAST_ID, postcard::to_stdvec(&self.last_id)?);
         Ok(())
     }

@@ -42,6 +42,9 @@ pub struct Structured {
     /// The positions of the line and of the table that failed on it, and why. Sorted.
     pub failures: Vec<(usize, usize, String)>,
     pub ledger: Counts,
+    /// The lines that each table was given, and the nanoseconds that each of its steps took. They describe the rules
+    /// that run now, so they are not stored.
+    pub costs: Counts,
 }
 
 /// One thread's working memory.
@@ -126,7 +129,8 @@ impl Structurer {
             .zip(by_fate)
             .for_each(|(what, count)| note(what, count));
         for (label, nanos) in rules.step_labels().iter().zip(cost::share_out(spent, &sampled)) {
-            note(&format!("nanoseconds/{label}"), nanos);
+            out.costs.note(&format!("table/{}/nanoseconds/{label}", bound.table.name), nanos);
         }
+        out.costs.note(&format!("table/{}/timed", bound.table.name), lines.len() as u64);
     }
 }

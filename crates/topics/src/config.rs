@@ -42,6 +42,9 @@ pub struct TopicConfig {
     pub sync: SyncPolicy,
     /// How stored batches are compressed. Default: `none`.
     pub compression: Compression,
+    /// Set by the pipeline, for the topic of a table.
+    #[serde(skip)]
+    pub is_table: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -123,6 +126,7 @@ pub(crate) struct Settings {
     pub max_size: u64,
     pub drops: bool,
     pub sync_interval: Option<i64>,
+    pub is_table: bool,
     pub compression: Compression,
 }
 
@@ -176,6 +180,7 @@ impl TopicConfig {
                 SyncPolicy::Every(span) => Some(span.millis()),
             },
             compression: self.compression,
+            is_table: self.is_table,
         }
     }
 }
@@ -191,6 +196,9 @@ pub struct Reader {
     pub max_lag: Option<u64>,
 }
 
+/// How many partitions one data folder takes. Each may hold a file open.
+const FOLDER_PARTITIONS_MAX: u32 = 4096;
+
 /// The topics and stages of one pipeline.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Layout {
@@ -202,4 +210,17 @@ pub struct Layout {
     pub renamed_topics: Vec<(String, String)>,
     /// Likewise for stages, with their state, ledger and consumer group.
     pub renamed_stages: Vec<(String, String)>,
+}
+
+impl Layout {
+    /// What no store could do, whatever it holds.
+    pub fn check(&self) -> Result<(), String> {
+        if self.topics.values().map(TopicConfig::partitions).sum::<u32>() > FOLDER_PARTITIONS_MAX {
+            return Err(format!("the topics have more than {FOLDER_PARTITIONS_MAX} partitions in all"));
+        }
+        let stray = self.readers.iter().find(|reader| !self.topics.contains_key(&reader.topic));
+        stray.map_or(Ok(()), |reader| {
+            Err(format!("there is no topic `{}` for `{}` to read", reader.topic, reader.group))
+        })
+    }
 }

@@ -37,6 +37,7 @@ pub struct StageLedger {
 pub struct TopicReport {
     pub name: String,
     pub store: StoreKind,
+    pub is_table: bool,
     /// No longer in the pipeline.
     pub removed: bool,
     pub bytes: u64,

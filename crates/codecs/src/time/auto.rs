@@ -29,7 +29,6 @@ pub fn parse(text: &str) -> Result<Written, &'static str> {
 }
 
 /// The time of a log line: under a usual key if the line is JSON, or else its first timestamp.
-#[inline]
 pub fn find(line: &[u8]) -> Option<Written> {
     let start = usize::from(line.first() == Some(&b'['));
     if let Some(found) =
@@ -247,9 +246,7 @@ fn time_of_day(scan: &mut Scan<'_>, compact: bool, time: &mut Civil) -> Option<(
         _ => (scan.digits_ahead() <= 3).then(|| scan.number(1, 3))?.map(|millis| millis * 1000),
     });
     time.micros = fraction.unwrap_or(0);
-    // Most lines go on with something that cannot start a half of the day or a zone.
-    let next = scan.0.strip_prefix(b" ").unwrap_or(scan.0).first();
-    if next.is_none_or(|next| !next.is_ascii_alphabetic() && !b"+-".contains(next)) {
+    if !scan.may_qualify_time() {
         return Some(());
     }
     let after_blank = |scan: &mut Scan<'_>| scan.one_of(b" ").is_some();

@@ -1,6 +1,7 @@
 //! Reading and writing times. Nothing here depends on the locale.
 
 mod auto;
+mod fixed;
 mod format;
 mod scan;
 mod write;
@@ -33,6 +34,7 @@ pub struct Civil {
 }
 
 impl Civil {
+    #[inline(always)]
     fn is_plausible(&self) -> bool {
         (1..=12).contains(&self.month)
             && (1..=31).contains(&self.day)

@@ -109,8 +109,20 @@ impl Scan<'_> {
         Some(value * 10u32.pow(6 - kept as u32))
     }
 
+    #[inline]
     fn word(&self) -> &[u8] {
         &self.0[..self.0.iter().take(10).take_while(|byte| byte.is_ascii_alphabetic()).count()]
+    }
+
+    /// Whether a half of the day or a zone could come next. Most lines go on with something else, such as a level.
+    #[inline(always)]
+    pub fn may_qualify_time(self) -> bool {
+        let next = Self(self.0.strip_prefix(b" ").unwrap_or(self.0));
+        match next.0.first() {
+            Some(b'+' | b'-') => true,
+            Some(b'A'..=b'Z' | b'a' | b'p') => matches!(next.word(), [.., b'T' | b'Z' | b'C' | b'K' | b'M' | b'm']),
+            _ => false,
+        }
     }
 
     /// An English name, whole or cut to three letters or more.
@@ -169,6 +181,7 @@ impl Scan<'_> {
 }
 
 /// Reads a two-digit year as POSIX does.
+#[inline]
 pub fn full_year(short: u32) -> i16 {
     short as i16 + if short < 69 { 2000 } else { 1900 }
 }

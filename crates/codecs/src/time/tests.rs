@@ -174,3 +174,21 @@ fn mangled_times_never_panic() {
         }
     }
 }
+
+#[test]
+fn the_short_cut_agrees_with_the_general_parser() {
+    let mut rng = fastrand::Rng::with_seed(5);
+    let starts = ["2015-10-18 18:01:47", "2015/10/18T08:01:47,978", "081109 203615", "2015-10-18T11:01:47.123Z"];
+    let ends = ["", " INFO x", " 148", " CET", " pm", "4", " +0200", ":12", ".5", " Z"];
+    let mut taken = 0;
+    for _ in 0..50_000 {
+        let mut line = [starts[rng.usize(..starts.len())], ends[rng.usize(..ends.len())]].concat().into_bytes();
+        let at = rng.usize(..line.len());
+        line[at] = *rng.choice(b"0129 -/:.,TZ").unwrap();
+        if let Some(time) = fixed::leading(&line) {
+            assert_eq!(Some(Written::Civil(time)), find(&line), "{}", line.escape_ascii());
+            taken += 1;
+        }
+    }
+    assert!(taken > 3000);
+}

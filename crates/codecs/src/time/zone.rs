@@ -72,9 +72,9 @@ impl FromStr for Zone {
 #[derive(Debug, Clone, Default)]
 pub struct Resolver {
     zone: Zone,
-    /// The last quarter of an hour that was looked up, the day it was judged from, and its start in seconds since
-    /// 1970. Zones change their offset only between quarters.
-    last: Option<(Civil, i64, i64)>,
+    /// The last quarter of an hour that was looked up, with its written offset, and its start in seconds since 1970.
+    /// Zones change their offset only between quarters.
+    last: Option<((i64, i32), i64)>,
 }
 
 impl Resolver {
@@ -88,21 +88,34 @@ impl Resolver {
 
     /// Microseconds since 1970, or `None` for a day that does not exist. A missing year is the one that brings the
     /// time closest to `near`. A local time in a skipped or repeated hour takes the offset from before the change.
-    #[inline]
+    #[inline(always)]
     pub fn micros(&mut self, written: Written, near: Millis) -> Option<i64> {
         let time = match written {
             Written::Instant(micros) => return Timestamp::from_microsecond(micros).is_ok().then_some(micros),
             Written::Civil(time) => time,
         };
-        let quarter = Civil { minute: time.minute / 15 * 15, second: 0, micros: 0, ..time };
-        let today = if time.year.is_some() { 0 } else { near / 86_400_000 };
+        // Without a year, the answer depends on the day that it is judged from.
+        let year = time.year.map_or(near >> 26 | 1 << 20, i64::from);
+        let quarter = i64::from(u32::from_be_bytes([time.month, time.day, time.hour, time.minute / 15]));
+        let key = (year << 32 | quarter, time.offset.unwrap_or(i32::MAX));
         let start = match self.last {
-            Some((known, day, start)) if known == quarter && day == today => start,
-            _ => self.last.insert((quarter, today, self.look_up(quarter, near)?)).2,
+            Some((known, start)) if known == key => start,
+            _ => self.last.insert((key, self.look_up(Civil { minute: time.minute / 15 * 15, ..time }, near)?)).1,
         };
         // A leap second stays within its minute.
         let seconds = start + i64::from(time.minute % 15) * 60 + i64::from(time.second.min(59));
         Some(seconds * 1_000_000 + i64::from(time.micros))
+    }
+
+    /// The time of a log line, as [`super::find`] finds it, in milliseconds.
+    #[inline(always)]
+    pub fn line_millis(&mut self, line: &[u8], near: Millis) -> Option<Millis> {
+        // Two calls, so that the quick way keeps its fields in registers.
+        let micros = match super::fixed::leading(line) {
+            Some(time) => self.micros(Written::Civil(time), near)?,
+            None => self.micros(super::find(line)?, near)?,
+        };
+        Some(micros.div_euclid(1000))
     }
 
     /// The calendar day as it was written, in days since 1970. An instant has its day in this zone.
@@ -117,6 +130,7 @@ impl Resolver {
         Some(seconds.div_euclid(86_400) as i32)
     }
 
+    #[cold]
     fn look_up(&self, time: Civil, near: Millis) -> Option<i64> {
         let in_year = |year: i16| {
             let date = Date::new(year, time.month as i8, time.day as i8).ok()?;

@@ -153,7 +153,7 @@ fn summarise(tables: &[Bound], ledger: &Counts, explained: bool) {
     let Counts { done, filtered, unknown, dead, .. } = ledger;
     let lines = done + filtered + unknown + dead;
     let hint = if explained || unknown + dead == 0 { "" } else { "; --explain shows why" };
-    say(format_args!("{lines} lines: {done} done, {filtered} filtered, {unknown} unknown, {dead} failed{hint}\n"));
+    say(format_args!("{lines} in: {done} done, {filtered} filtered, {unknown} unknown, {dead} dead{hint}\n"));
     for name in tables.iter().map(|bound| &bound.table.name) {
         if lines > 0
             && ["matched", "filtered", "failed"]

@@ -16,7 +16,7 @@ trait Edit: Send + Sync + 'static {
 
 struct EachColumn<E>(Columns, E);
 
-fn each_column(columns: &List<String>, shape: &Shape, edit: impl Edit) -> Compiled {
+fn each_column(columns: &List<String>, shape: &mut Shape, edit: impl Edit) -> Compiled {
     Ok(Box::new(EachColumn(Columns::editable(columns, shape)?, edit)))
 }
 

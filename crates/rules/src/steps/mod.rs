@@ -89,6 +89,7 @@ fn full<Short: Into<Full> + Clone, Full: Clone>(options: &ShortOr<Short, Full>) 
 macro_rules! short_form {
     ($step:ty, $field:ident: $short:ty) => {
         impl From<$short> for $step {
+            #[allow(clippy::needless_update, reason = "some steps have only this option")]
             fn from(value: $short) -> Self {
                 Self { $field: value.into(), ..Self::default() }
             }

@@ -42,6 +42,20 @@ fn skip_blanks(line: &[u8], mut at: usize) -> usize {
     at
 }
 
+/// The position of the first `a` or `b`. Most fields are short, and for those a word at a time beats a call.
+#[inline(always)]
+fn find_either(text: &[u8], a: u8, b: u8) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    let Some(word) = text.first_chunk().map(|bytes| u64::from_le_bytes(*bytes)) else {
+        return memchr::memchr2(a, b, text);
+    };
+    let zero_bytes = |word: u64| word.wrapping_sub(ONES) & !word & ONES << 7;
+    match zero_bytes(word ^ (ONES * u64::from(a))) | zero_bytes(word ^ (ONES * u64::from(b))) {
+        0 => memchr::memchr2(a, b, &text[8..]).map(|at| at + 8),
+        found => Some(found.trailing_zeros() as usize / 8),
+    }
+}
+
 impl Literal {
     /// Where it ends, if it stands at `at`. With `last`, a final space may also match the end of the line.
     #[inline]
@@ -63,8 +77,7 @@ impl Literal {
         let first = *self.text.as_bytes().first()?;
         loop {
             let rest = &line[from..];
-            let start =
-                from + if first == b' ' { memchr::memchr2(b' ', b'\t', rest) } else { memchr::memchr(first, rest) }?;
+            let start = from + find_either(rest, first, if first == b' ' { b'\t' } else { first })?;
             if let Some(end) = self.match_at(line, start, last) {
                 return Some((start, end));
             }

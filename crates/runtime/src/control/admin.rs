@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use millrace_codecs::time::Resolver;
 use millrace_codecs::{Encoder, Format, Room, lossy, ums};
 use millrace_model::{BATCH_BYTES, Batch, EventsBuilder};
-use millrace_topics::{Claim, Clock, CommitError, Place, Role, State, Store, TaskId, Txn, Waker};
+use millrace_topics::{Claim, Clock, CommitError, Place, Role, State, Store, StoreError, TaskId, Txn, Waker};
 use parking_lot::Mutex;
 
-use super::{Answer, Reply, Request, Status};
+use super::{Answer, Refusal, Reply, Request, Status};
 use crate::stage::Failure;
 use crate::{Labels, Monitor};
 
@@ -102,7 +102,10 @@ impl Admin {
             Request::Forget { name } => self.store.forget(&name).map(|()| Reply::Forgotten).map_err(Into::into),
             Request::Resend => self.resend(),
         };
-        reply.map(|reply| (reply, out)).map_err(|failure| failure.to_string())
+        reply.map(|reply| (reply, out)).map_err(|failure| Refusal {
+            misuse: matches!(failure.downcast_ref(), Some(StoreError::Refused(_))),
+            message: failure.to_string(),
+        })
     }
 
     pub(super) fn session(&self, name: &str, partition: u32) -> Result<Session<'_>, Failure> {
@@ -152,6 +155,12 @@ impl Admin {
         static SESSIONS: AtomicU32 = AtomicU32::new(0);
         // Names the topics and partitions that there are, if this is not one of them.
         self.store.browse(topic, partition, Place::Latest, 0)?;
+        if !as_ums && self.store.report()?.topic(topic).is_some_and(|topic| topic.is_table) {
+            return Err(StoreError::Refused(format!(
+                "`{topic}` is a table; produce lines into the topic that it reads"
+            ))
+            .into());
+        }
         let (now, mut labels) = (self.clock.now(), Labels::default());
         let lines = data.split_inclusive(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\n").unwrap_or(line));
         let lines = lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line));

@@ -70,7 +70,14 @@ pub enum Reply {
 }
 
 /// A reply and its data, or what went wrong.
-pub type Answer = Result<(Reply, Vec<u8>), String>;
+pub type Answer = Result<(Reply, Vec<u8>), Refusal>;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Refusal {
+    /// The request itself is wrong.
+    pub misuse: bool,
+    pub message: String,
+}
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Status {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Admin, Answer, Reply, Request};
+use super::{Admin, Answer, Refusal, Reply, Request};
 
 const NAME: &str = "control.sock";
 const MESSAGE_MAX: u64 = 256 << 20;
@@ -59,7 +59,7 @@ pub fn call(folder: &Path, request: &Request, data: &[u8]) -> io::Result<Option<
     // Other requests take as long as their data needs.
     stream.set_read_timeout(matches!(request, Request::Status).then_some(TIMEOUT))?;
     send(&stream, request, data)?;
-    let (reply, data): (Result<Reply, String>, _) = receive(&stream)?;
+    let (reply, data): (Result<Reply, Refusal>, _) = receive(&stream)?;
     Ok(Some(reply.map(|reply| (reply, data))))
 }
 
@@ -100,9 +100,10 @@ fn accept(listener: &UnixListener, admin: &Arc<Admin>) {
 fn serve(stream: &UnixStream, admin: &Admin) -> io::Result<()> {
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.set_write_timeout(Some(TIMEOUT))?;
-    let answer = receive(stream).map_err(|error| format!("the request was not understood: {error}"));
+    let answer = receive(stream)
+        .map_err(|error| Refusal { misuse: false, message: format!("the request was not understood: {error}") });
     match answer.and_then(|(request, data)| admin.handle(request, &data)) {
-        Ok((reply, data)) => send(stream, &Ok::<_, String>(reply), &data),
+        Ok((reply, data)) => send(stream, &Ok::<_, Refusal>(reply), &data),
         Err(why) => send(stream, &Err::<Reply, _>(why), &[]),
     }
 }

@@ -290,9 +290,10 @@ impl<'a> Builder<'a> {
                     .help("add one under `sources:`"),
             );
         }
-        for name in self.topics.into_keys() {
-            self.plan.layout.topics.entry(name).or_default();
+        for (name, content) in self.topics {
+            self.plan.layout.topics.entry(name).or_default().is_table = content == Content::Rows;
         }
+        self.problems.keep(self.plan.layout.check().map_err(|why| Problem::at(Place::default(), why)));
         self.plan
     }
 }

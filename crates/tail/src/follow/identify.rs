@@ -48,7 +48,9 @@ impl Follower {
         let record = self.record(id)?;
         if let Some(format) = other_archive(&head) {
             let path = record.path.to_string_lossy();
-            self.context.monitor.notice(&path, &format!("{path} is a {format} archive and is not read; only gzip is"));
+            self.context
+                .monitor
+                .notice(&path, &format!("{path} is compressed with {format} and is not read; only gzip is"));
             return Ok(Verdict::Settled);
         }
         if let Some(size) = record.skip_to {

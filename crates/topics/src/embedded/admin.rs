@@ -6,11 +6,14 @@ use millrace_log::Mark;
 use millrace_model::Counts;
 use millrace_model::options::suggest;
 
+use super::cursor::DROPPED;
 use super::partition::Log;
 use super::records::{self, PartitionKey, Topic};
 use super::view::Group;
 use super::writer::Writer;
-use crate::{DiskReport, GroupReport, PartitionReport, Report, StageLedger, StoreError, TaskId, TopicReport};
+use crate::{
+    DiskReport, GroupReport, PartitionReport, Report, StageLedger, StoreError, StoreKind, TaskId, TopicReport,
+};
 
 impl Writer {
     pub fn report(&self) -> io::Result<Report> {
@@ -33,8 +36,13 @@ impl Writer {
             // A topic that a stage has stopped reading is no longer among its inputs.
             if pins || ledger.removed {
                 ledger.pending += lag;
+                let gone = if self.topics[topic].settings.store == StoreKind::Memory {
+                    "no longer in the memory topic"
+                } else {
+                    DROPPED
+                };
                 // The stage records this itself when it next reads, but it may be down for long.
-                ledger.counts.lose(extent.start.items.saturating_sub(at.items), "no longer in the topic");
+                ledger.counts.lose(extent.start.items.saturating_sub(at.items), gone);
             }
             let (offset, end) = (at.offset, extent.end.offset);
             groups.push(GroupReport { group, topic: topic.clone(), partition: key.1, offset, end, lag, pins });
@@ -58,6 +66,7 @@ impl Writer {
         Ok(TopicReport {
             name: name.to_owned(),
             store: topic.settings.store,
+            is_table: topic.settings.is_table,
             removed: !self.layout.topics.iter().any(|listed| listed == name),
             bytes: self.topic_bytes(topic),
             max_size: topic.settings.max_size,

@@ -12,27 +12,16 @@ use super::writer::Writer;
 use crate::config::Settings;
 use crate::{Layout, StoreError, StoreKind};
 
-/// Each may hold a file open.
-const PARTITIONS_MAX: u32 = 4096;
-
 impl Writer {
     pub fn configure(&mut self, layout: &Layout) -> Result<(), StoreError> {
         let renames = layout.renamed_topics.iter().filter(|(old, new)| {
             self.topics.contains_key(old) && !self.topics.contains_key(new) && !layout.topics.contains_key(old)
         });
         let renames: Vec<_> = renames.collect();
-        if layout.topics.values().map(|config| config.partitions()).sum::<u32>() > PARTITIONS_MAX {
-            return Err(StoreError::Refused(format!("a data folder holds at most {PARTITIONS_MAX} partitions")));
-        }
+        layout.check().map_err(StoreError::Refused)?;
         for (name, config) in &layout.topics {
             let stored = renames.iter().find(|(_, new)| new == name).map_or(name, |(old, _)| old);
             self.check_change(stored, &config.settings(name))?;
-        }
-        if let Some(reader) = layout.readers.iter().find(|reader| !layout.topics.contains_key(&reader.topic)) {
-            return Err(StoreError::Refused(format!(
-                "there is no topic `{}` for `{}` to read",
-                reader.topic, reader.group
-            )));
         }
 
         // Renames go in a commit of their own, so that what follows finds positions under the new names.

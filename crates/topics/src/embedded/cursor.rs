@@ -14,7 +14,7 @@ use crate::report::Gap;
 use crate::{Claim, Cursor, Delivery, Lease, Place, StoreError, Txn, Verified};
 
 const DAMAGED: &str = "damaged on disk";
-const DROPPED: &str = "dropped before it was read";
+pub const DROPPED: &str = "dropped unread, by `when_full` or `max_lag` or while the stage was removed";
 const VOLATILE: &str = "in a memory topic when the process ended";
 const ANY_TIME: i64 = i64::MIN;
 

@@ -1,0 +1,16 @@
+//! The product as its users meet it: through the binary, but for the crash test, which needs a simulated disk.
+//!
+//! A test whose name starts with a letter and a number, such as `t1`, guards against a failure that other collectors
+//! have had in the field.
+
+mod buffer;
+mod commands;
+mod corpus;
+mod crash;
+mod docs;
+mod kill;
+mod reload;
+mod sinks;
+mod site;
+mod tables;
+mod tail;

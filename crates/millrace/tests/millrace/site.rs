@@ -1,0 +1,256 @@
+//! A scratch folder with a configuration, and the binary at work in it.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_millrace");
+
+/// The lines `line 0000000 ...` for these numbers, each with its line end.
+pub fn numbered(numbers: std::ops::Range<usize>) -> String {
+    numbers.map(|number| format!("line {number:07} of the test's own log\n")).collect()
+}
+
+pub fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+pub fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"))).collect()
+}
+
+/// A command for a tool that a test needs, or `None` after saying that the test is skipped.
+pub fn tool(name: &str) -> Option<Command> {
+    let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin";
+    let found = std::env::split_paths(&path).map(|folder| folder.join(name)).find(|path| path.exists());
+    if found.is_none() {
+        assert!(std::env::var_os("MILLRACE_NEEDS_TOOLS").is_none(), "{name} is not installed");
+        millrace_testkit::skipped(&format!("install {name}"));
+    }
+    found.map(Command::new)
+}
+
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn expect(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Checks that either output holds each of these.
+    #[track_caller]
+    pub fn says(self, parts: &[&str]) -> Self {
+        let said = format!("{}\n{}", self.stdout, self.stderr);
+        assert!(parts.iter().all(|part| said.contains(part)), "expected {parts:?} in:\n{said}");
+        self
+    }
+}
+
+pub struct Site(tempfile::TempDir);
+
+impl Site {
+    pub fn new(config: &str) -> Self {
+        let site = Self(tempfile::tempdir().unwrap());
+        std::fs::create_dir(site.path("logs")).unwrap();
+        site.write("m.yaml", config);
+        site
+    }
+
+    /// A source `app` with these options, copied to the file `out`.
+    pub fn copying(options: &str) -> Self {
+        Self::new(&format!(
+            "sources: {{ app: {{ type: tail, {options} }} }}\nsinks: {{ copy: {{ type: file, from: app, path: out }} }}"
+        ))
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn append(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        File::options().append(true).create(true).open(self.path(name)).unwrap().write_all(bytes.as_ref()).unwrap();
+    }
+
+    pub fn rename(&self, from: &str, to: &str) {
+        std::fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    pub fn remove(&self, name: &str) {
+        std::fs::remove_file(self.path(name)).or_else(|_| std::fs::remove_dir(self.path(name))).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    /// The names in a folder, sorted.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let mut names: Vec<_> = self
+            .path(folder)
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
+        names.sort();
+        names
+    }
+
+    /// Runs a program in the folder, in UTC and with no state folder of the caller's.
+    pub fn here(&self, mut command: Command) -> Command {
+        command.current_dir(self.0.path()).env("TZ", "UTC").env_remove("STATE_DIRECTORY").stdin(Stdio::null());
+        command
+    }
+
+    pub fn command(&self, args: &str) -> Command {
+        let mut command = self.here(Command::new(BINARY));
+        command.args(args.split(' '));
+        command
+    }
+
+    pub fn finish(&self, command: &mut Command) -> Ran {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Ran { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+
+    pub fn run(&self, args: &str) -> Ran {
+        self.finish(&mut self.command(args))
+    }
+
+    pub fn pipe(&self, args: &str, input: impl AsRef<[u8]>) -> Ran {
+        self.write("input", input);
+        self.finish(self.command(args).stdin(File::open(self.path("input")).unwrap()))
+    }
+
+    #[track_caller]
+    pub fn once(&self) -> Ran {
+        self.run("run -c m.yaml --once").expect(0).says(&["The ledger balances"])
+    }
+
+    /// Starts a pipeline, whose messages go to the file `messages`.
+    pub fn spawn(&self, mut command: Command) -> Daemon {
+        let messages = File::options().append(true).create(true).open(self.path("messages")).unwrap();
+        Daemon(command.stdout(Stdio::null()).stderr(messages).spawn().unwrap())
+    }
+
+    pub fn start(&self) -> Daemon {
+        let daemon = self.spawn(self.command("run -c m.yaml"));
+        self.wait_until("it runs", || {
+            self.path("data/control.sock").exists() && self.status()[0]["pid"] == daemon.0.id()
+        });
+        daemon
+    }
+
+    pub fn status(&self) -> Vec<Value> {
+        json_lines(&self.run("status -c m.yaml --format json").stdout)
+    }
+
+    /// A stage's line of the status.
+    pub fn stage(&self, name: &str) -> Value {
+        self.status().into_iter().find(|line| line["stage"] == name).unwrap_or_default()
+    }
+
+    /// The sum of a stage's notes that hold `part`.
+    pub fn note(&self, stage: &str, part: &str) -> u64 {
+        let notes = self.stage(stage)["notes"].as_object().cloned().unwrap_or_default();
+        notes.iter().filter(|(name, _)| name.contains(part)).map(|(_, count)| count.as_u64().unwrap()).sum()
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, what: &str, mut holds: impl FnMut() -> bool) {
+        let deadline = Instant::now() + Duration::from_secs(90);
+        while !holds() {
+            assert!(
+                Instant::now() < deadline,
+                "gave up waiting until {what}\n{}\n{}",
+                self.read("messages"),
+                self.run("status -c m.yaml").stdout
+            );
+            std::thread::sleep(Duration::from_millis(40));
+        }
+    }
+
+    pub fn wait_for_message(&self, part: &str, times: usize) {
+        self.wait_until(part, || self.read("messages").matches(part).count() >= times);
+    }
+
+    /// Waits until a file is as long as `expected`, and checks that it is just that.
+    #[track_caller]
+    pub fn wait_for(&self, name: &str, expected: &str) {
+        self.wait_until(&format!("{name} has {} bytes", expected.len()), || self.read(name).len() >= expected.len());
+        assert_same(&self.read(name), expected);
+    }
+
+    /// Waits until the source has committed a look at the file as it is now, which a marker in another file shows.
+    pub fn let_source_look(&self) {
+        for _ in 0..2 {
+            let taken = self.stage("source:app")["filtered"].clone();
+            self.append("logs/marker", "MARKER\nMARKER\n");
+            self.wait_until("the marker is read", || self.stage("source:app")["filtered"] != taken);
+        }
+    }
+}
+
+/// Like `assert_eq!`, but shows only where two long texts part.
+#[track_caller]
+pub fn assert_same(found: &str, expected: &str) {
+    let line = found.lines().zip(expected.lines()).take_while(|(a, b)| a == b).count();
+    let around = |text: &str| {
+        text.lines()
+            .skip(line.saturating_sub(1))
+            .take(4)
+            .map(|line| line.chars().take(200).collect())
+            .collect::<Vec<String>>()
+    };
+    let counts = (found.lines().count(), expected.lines().count());
+    assert!(
+        found == expected,
+        "{counts:?} lines part at {line}: found {:#?}, expected {:#?}",
+        around(found),
+        around(expected)
+    );
+}
+
+/// Killed when it is dropped.
+pub struct Daemon(pub Child);
+
+impl Daemon {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn stop(mut self) {
+        self.signal(Signal::TERM);
+        assert_eq!(self.0.wait().unwrap().code(), Some(0));
+    }
+
+    pub fn open_files(&self) -> Vec<String> {
+        let links = std::fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap().flatten();
+        links.filter_map(|link| Some(link.path().read_link().ok()?.display().to_string())).collect()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).ok();
+    }
+}
