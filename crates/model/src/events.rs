@@ -245,7 +245,7 @@ impl EventsBuilder {
         (time.wrapping_sub(self.base_time), i64::from(self.count - 1))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, body: &[u8], time: Millis) {
         let time_delta = if self.count == 0 { 0 } else { time.wrapping_sub(self.base_time) };
         let Some((head, head_len)) = short_head(time_delta, self.count.into(), body.len()) else {

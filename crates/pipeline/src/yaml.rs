@@ -59,6 +59,10 @@ impl<'a> Reader<'a> {
         let line = self.text.lines().nth(at.line.saturating_sub(1)).unwrap_or_default();
         let indentation = &line[..line.len() - line.trim_start().len()];
         let help = match line {
+            _ if self.text.trim_start().starts_with("```") => "remove the ``` lines that were copied with the text",
+            _ if self.text.contains('\u{a0}') => {
+                "the file has no-break spaces, as text copied from a web page does; replace them with plain ones"
+            }
             _ if indentation.contains(|c| c != ' ') => "indent with plain spaces, not tabs",
             _ if line.contains('\\') && line.contains('"') => {
                 "put text with backslashes, such as a regex, in single quotes"

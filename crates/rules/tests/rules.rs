@@ -68,7 +68,7 @@ fn check(cases: &[(&str, &str, &str)]) {
 fn pattern_cuts_at_literals_and_blanks() {
     check(&[
         ("{pattern: '{a} {b}: {c}'}", "  1 \t x:y:  z z ", r#"{"a":"1","b":"x:y","c":"z z "}"#),
-        ("{pattern: '{a}: {b}'}", "done:", r#"{"a":"done","b":""}"#),
+        ("{pattern: '{a}:\u{a0}{b}'}", "done:", r#"{"a":"done","b":""}"#),
         ("{pattern: '[{}] \"{q}\"'}", r#"[x] "say "hi"" "#, r#"{"q":"say \"hi\""}"#),
         ("{pattern: '{{{a}}}={b}'}", "{é}=", r#"{"a":"é","b":""}"#),
         ("{pattern: 'GET {a}'}", "PUT /", "Missed"),

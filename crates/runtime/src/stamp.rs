@@ -67,7 +67,7 @@ impl Stamper {
     }
 
     /// `previous` is the last time that was found in the same file or connection, and is kept up to date.
-    #[inline]
+    #[inline(always)]
     pub fn stamp(&mut self, line: &[u8], protocol: Option<Millis>, previous: &mut Option<Millis>) -> Millis {
         let found = match *self.rule {
             TimeRule::None => None,

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use millrace_log::{Frame, Records};
+use millrace_log::{Codec, Frame, Payload, Records};
 use millrace_model::{Batch, EventBatch, EventsBuilder, Malformed, Rows, Shared};
 use serde::{Deserialize, Serialize};
 
@@ -17,11 +16,7 @@ enum Kind {
 
 /// A batch that is encoded for storage.
 #[derive(Debug, Clone)]
-pub struct Packed {
-    pub(crate) records: Records,
-    pub(crate) items: u32,
-    pub(crate) meta: Bytes,
-}
+pub struct Packed(pub(crate) Payload);
 
 fn malformed(error: postcard::Error) -> Malformed {
     Malformed(error.to_string())
@@ -45,11 +40,13 @@ impl Packed {
             max_time: events.max_time(),
         };
         let meta = postcard::to_stdvec(&(kind, events.shared())).map_err(malformed)?.into();
-        Ok(Self { records, items: batch.items() as u32, meta })
+        // Checksummed now, while the bytes are still in the processor's cache.
+        let payload = Payload::new(records, batch.items() as u32, meta, Codec::None);
+        payload.map(Self).map_err(|error| Malformed(error.to_string()))
     }
 
     pub fn bytes(&self) -> usize {
-        self.records.bytes.len() + self.meta.len()
+        self.0.size() as usize
     }
 }
 

@@ -63,7 +63,7 @@ impl Txn {
     }
 
     pub fn write_packed(&mut self, topic: &str, route: u32, batch: Packed) {
-        if batch.records.count > 0 {
+        if batch.0.records.count > 0 {
             self.bytes += batch.bytes();
             self.writes.push(Write { topic: topic.to_owned(), route, batch });
         }

@@ -49,7 +49,10 @@ pub fn find(line: &[u8]) -> Option<Written> {
         }
         for start in tried.max(colon.saturating_sub(DATE_LEN_MAX))..colon {
             let begins = line[start].is_ascii_digit() || line[start].is_ascii_uppercase();
-            if begins && (start == 0 || !line[start - 1].is_ascii_alphanumeric()) {
+            // A terminal's colour code ends in a digit and an `m`.
+            let in_word =
+                !matches!(line[..start], [] | [.., b'0'..=b'9', b'm']) && line[start - 1].is_ascii_alphanumeric();
+            if begins && !in_word {
                 let found = civil(&mut Scan(&line[start..]), false);
                 if found.is_some() {
                     return found;

@@ -79,7 +79,8 @@ fn a_lines_time_is_its_first_timestamp_or_its_json_key() {
         ),
         ("[main] INFO : 2018/01/25 16:39:32.856 Watcher", Some("2018-01-25T16:39:32.856Z")),
         ("<13>Dec 10 06:55:46 LabSZ sshd[24200]: x", Some("2026-12-10T06:55:46Z")),
-        ("2016-09-28 04:30:30,200,GET", None),
+        ("2016-09-28 04:30:30,200,GET", Some("2016-09-28T04:30:30.200Z")),
+        ("\x1b[32m2016-09-28 04:30:30\x1b[0m", Some("2016-09-28T04:30:30Z")),
         ("2016-09-28 04:30:30,17,GET", Some("2016-09-28T04:30:30Z")),
         ("2016-09-28 04:30:30 -12 degrees", Some("2016-09-28T04:30:30Z")),
         ("2016-09-28 04:30:30 ZooKeeper up", Some("2016-09-28T04:30:30Z")),
@@ -91,8 +92,7 @@ fn a_lines_time_is_its_first_timestamp_or_its_json_key() {
         (r#"{"m":"\"time\":1000000000", "at": "2020-01-01T00:00:00Z"}"#, Some("2020-01-01T00:00:00Z")),
     ];
     for (line, expected) in cases {
-        let expected = expected.unwrap_or("2016-09-28T04:30:30.200Z");
-        assert_eq!(in_zone(find(line.as_bytes()), "UTC").as_deref(), Some(expected), "{line}");
+        assert_eq!(in_zone(find(line.as_bytes()), "UTC").as_deref(), expected, "{line}");
     }
     for line in ["", "took 12:30", "at Foo.bar(Foo.java:12)", "aa:12:34:56:78:90", "2015-10-18 started"] {
         assert_eq!(find(line.as_bytes()), None, "{line}");

@@ -142,8 +142,8 @@ fn parse(text: &str, column: Column) -> Result<Pattern, Invalid> {
                 }
                 pattern.fields.push((if name == "_" { String::new() } else { name }, Literal::default()));
             }
-            ' ' | '\t' if literal.ends_with(' ') => {}
-            '\t' => literal.push(' '),
+            // A no-break space comes from copying the pattern off a web page.
+            ' ' | '\t' | '\u{a0}' => literal.extend((!literal.ends_with(' ')).then_some(' ')),
             c => literal.push(c),
         }
     }

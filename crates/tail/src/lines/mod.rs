@@ -273,7 +273,9 @@ impl Decoder<'_> {
         if self.carry.overlong || !at_end || line.len() > self.lines.max_line {
             self.out.overlong.push((line.to_vec(), !std::mem::replace(&mut self.carry.overlong, true)));
         } else if !(line.is_empty() && self.carry.unended) {
-            self.line(line);
+            // Text that ends with a carriage return and has no line feed was saved with those as its line ends.
+            let ends = |byte: &u8| *byte == b'\r' && line.len() < text.len();
+            line.split(ends).for_each(|line| self.line(line));
             self.carry.unended = true;
         }
     }
@@ -307,7 +309,7 @@ impl Decoder<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn line(&mut self, line: &[u8]) {
         if self.lines.format == LineFormat::Text && self.lines.multiline.is_none() {
             let time = self.stamper.stamp(line, None, &mut self.carry.previous_time);

@@ -51,6 +51,11 @@ fn marks_line_ends_and_nuls_do_not_reach_an_event() {
 }
 
 #[test]
+fn carriage_returns_alone_end_lines_where_no_line_feed_follows() {
+    assert_events(serde_json::json!({}), b"a\rb\r", &["a", "b"]);
+}
+
+#[test]
 fn an_overlong_line_is_set_aside_whole_and_costs_no_other() {
     let long = "x".repeat(5000);
     let raw = format!("a\n{long}\nb\n{}\n{long}", "y".repeat(1024));

@@ -14,7 +14,7 @@ use crate::{Claim, CommitError, Compression, Role, TaskId, Txn};
 
 type Reply = Result<(), CommitError>;
 
-/// A transaction whose batches are compressed and checksummed.
+/// A transaction whose batches are compressed as their topics ask.
 pub struct Request {
     claim: Claim,
     txn: Txn,
@@ -33,8 +33,9 @@ impl Request {
         };
         let codecs: Vec<Codec> = txn.writes.iter().map(|write| codec(&write.topic)).collect();
         drop(view);
-        let payloads = txn.writes.iter().zip(codecs).map(|(write, codec)| {
-            Payload::new(write.batch.records.clone(), write.batch.items, write.batch.meta.clone(), codec)
+        let payloads = txn.writes.iter().zip(codecs).map(|(write, codec)| match (write.batch.0.clone(), codec) {
+            (plain, Codec::None) => Ok(plain),
+            (plain, codec) => Payload::new(plain.records, plain.items, plain.meta, codec),
         });
         let payloads = payloads.collect::<io::Result<_>>().map_err(|error| CommitError::InDoubt(error.to_string()))?;
         let (reply, receiver) = sync_channel(1);
