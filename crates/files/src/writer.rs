@@ -5,7 +5,7 @@ use std::sync::Arc;
 use millrace_log::fs::{File, Fs, Open, Stat, if_exists};
 use millrace_model::Millis;
 use serde::{Deserialize, Serialize};
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::Roll;
 
@@ -16,6 +16,8 @@ pub type Save = Box<dyn Fn(Vec<u8>) -> Result<()> + Send>;
 
 /// How many of the last committed bytes identify a file's contents.
 const TAIL_LEN: usize = 64;
+/// No one transaction writes more, so a longer excess is not from a crash: the data folder may be an old copy.
+const UNCOMMITTED_MAX: u64 = 256 << 20;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct State {
@@ -50,6 +52,17 @@ fn tail(file: &dyn File, len: u64) -> std::io::Result<Vec<u8>> {
     file.read_at(len.saturating_sub(TAIL_LEN as u64), TAIL_LEN.min(len as usize))
 }
 
+/// A task that was left behind in a slow write still has the lock, and its bytes must land before they can be cut.
+fn open_alone(fs: &dyn Fs, path: &Path) -> Result<Box<dyn File>> {
+    let file = fs.open(path, Open::Append)?;
+    if file.stat()?.regular && !file.try_lock() {
+        return Err(
+            format!("{} is locked by an earlier task of this sink, or by another program", path.display()).into()
+        );
+    }
+    Ok(file)
+}
+
 fn folder(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
@@ -72,6 +85,8 @@ impl FileWriter {
     pub fn open(fs: Arc<dyn Fs>, path: &Path, roll: Roll, stored: Option<&[u8]>, save: Save) -> Result<Self> {
         let state = stored.map(postcard::from_bytes).transpose()?.unwrap_or_default();
         let mut writer = Self { fs, roll, save, state, file: None, dirty: false, full: false, restarts: 0 };
+        // Another sink may have had a former path since, so that is never cut.
+        writer.state.closed |= writer.state.path != path;
         match writer.recover() {
             // The old path may be the very mistake that the new one corrects.
             Err(error) if writer.state.path != path => warn!(%error, "the sink's former file could not be tidied up"),
@@ -93,12 +108,14 @@ impl FileWriter {
         let Some(written) = self.state.file.clone() else { return Ok(()) };
         let stat =
             if_exists(self.fs.stat(&self.state.path))?.filter(|stat| written.is(stat) && stat.len >= written.len);
-        let file = stat
-            .map(|stat| Ok::<_, std::io::Error>((self.fs.open(&self.state.path, Open::Append)?, stat.len)))
-            .transpose()?;
+        let file = stat.map(|_| open_alone(&*self.fs, &self.state.path)).transpose()?;
         match file {
-            Some((file, len)) if tail(&*file, written.len)? == written.tail => {
-                if len > written.len && !self.state.closed {
+            Some(file) if tail(&*file, written.len)? == written.tail => {
+                let bytes = file.stat()?.len.saturating_sub(written.len);
+                if bytes > UNCOMMITTED_MAX && !self.state.closed {
+                    self.start_anew();
+                } else if bytes > 0 && !self.state.closed {
+                    info!(path = %self.state.path.display(), bytes, "cut what had not been committed; it is written again");
                     file.set_len(written.len)?;
                     file.sync()?;
                 }
@@ -127,7 +144,7 @@ impl FileWriter {
         self.fs
             .ensure_dir(folder(path))
             .map_err(|error| format!("cannot make the folder of {}: {error}", path.display()))?;
-        let file = self.fs.open(path, Open::Append)?;
+        let file = open_alone(&*self.fs, path)?;
         let stat = file.stat()?;
         if !stat.regular {
             // A device or a pipe has no length to commit.

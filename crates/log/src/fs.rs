@@ -2,9 +2,11 @@
 
 use std::any::Any;
 use std::io::{self, IoSlice, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
+
+use rustix::fs::OFlags;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Open {
@@ -49,6 +51,10 @@ pub trait File: Send + Sync {
     /// Makes the contents durable. The name is not, until its folder is synced.
     fn sync(&self) -> io::Result<()>;
     fn stat(&self) -> io::Result<Stat>;
+    /// Takes room on the disk for this length.
+    fn allocate(&self, len: u64) -> io::Result<()>;
+    /// Keeps other writers that ask the same out, until the file is closed. `false` if one is in.
+    fn try_lock(&self) -> bool;
 }
 
 pub trait Fs: Send + Sync {
@@ -153,6 +159,16 @@ impl File for OsFile {
         self.file.set_len(len).map_err(at(&self.path))
     }
 
+    fn allocate(&self, len: u64) -> io::Result<()> {
+        rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, len)
+            .map_err(|errno| at(&self.path)(errno.into()))
+    }
+
+    fn try_lock(&self) -> bool {
+        // A file system without locks has no holder either.
+        !matches!(self.file.try_lock(), Err(std::fs::TryLockError::WouldBlock))
+    }
+
     fn sync(&self) -> io::Result<()> {
         self.file.sync_data().map_err(at(&self.path))
     }
@@ -165,6 +181,13 @@ impl File for OsFile {
 impl Fs for OsFs {
     fn open(&self, path: &Path, mode: Open) -> io::Result<Box<dyn File>> {
         let mut options = std::fs::File::options();
+        if mode == Open::Append && path.metadata().is_ok_and(|meta| meta.file_type().is_fifo()) {
+            // Opened for reading too, a pipe would take data that nobody gets. This way it fails until it has a reader.
+            let file = options.write(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path);
+            let file = file.map_err(|error| at(path)(io::Error::other(format!("nobody reads this pipe: {error}"))))?;
+            rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+            return Ok(Box::new(OsFile { file, path: path.to_owned() }));
+        }
         options.read(true).write(mode == Open::Write).append(mode == Open::Append).create(mode != Open::Read);
         Ok(Box::new(OsFile { file: options.open(path).map_err(at(path))?, path: path.to_owned() }))
     }

@@ -115,7 +115,13 @@ impl Partition {
         self.tail.insert(file).write_at(0, &[&segment::encode_header(self.id)])
     }
 
-    pub fn savepoint(&self) -> Savepoint {
+    /// Call it before a transaction's first append.
+    pub fn savepoint(&mut self) -> Savepoint {
+        // Someone who is short of room may have deleted the open segment, and what followed would be lost with it.
+        self.sealed |= self
+            .segments
+            .last()
+            .is_some_and(|last| self.fs.stat(&last.path(&self.dir)).ok().is_none_or(|stat| stat.len < last.len));
         Savepoint { segments: self.segments.len(), tail: self.segments.last().copied(), end: self.end }
     }
 

@@ -98,7 +98,12 @@ impl Found {
             let path = segment::path(&self.dir, listed.base);
             let limit = if beyond == Beyond::Adopt { listed.len } else { listed.committed.min(listed.len) };
             // A crash can come between the commit that drops a segment and its deletion.
-            let (segment, first) = self.summarise(folder, listed.base, limit, listed.committed)?;
+            let (mut segment, first) = self.summarise(folder, listed.base, limit, listed.committed)?;
+            if first.is_none() {
+                // Nothing in it can be read, so it ends where what comes before it does.
+                let before = segments.last().map_or(extent.start, |before| before.end);
+                segment.end = if listed.base < extent.start.offset { segment.end } else { before };
+            }
             let dropped = segment.end.offset <= extent.start.offset && listed.base < extent.start.offset;
             let keep = if dropped { 0 } else { segment.len.max(listed.committed.min(listed.len)) };
             if !dropped && beyond != Beyond::Cut && listed.len > keep {
@@ -121,7 +126,7 @@ impl Found {
             if segments.is_empty() && extent.end == Mark::default() {
                 extent.start = first.unwrap_or_default();
             }
-            tail_is_whole = segment.len == keep;
+            tail_is_whole = segment.len == keep && first.is_some();
             extent.end = extent.end.max(segment.end);
             segments.push(Segment { len: keep, ..segment });
         }
@@ -141,7 +146,7 @@ impl Found {
         let mut segment = Segment::empty(Mark { offset: base, items: 0 });
         let mut reader = SegmentReader::open(fs, segment::path(&self.dir, base), self.id)?;
         let first = reader.next_header(limit)?.map(|(_, header)| header);
-        segment.first_append = first.map_or(0, |header| header.append_time);
+        segment.first_append = first.map_or(i64::MAX, |header| header.append_time);
         if let Some(entry) = reader.seek(fs, limit, |entry| entry.position < committed)? {
             segment.max_time = entry.max_time_before;
         }

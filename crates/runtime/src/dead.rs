@@ -7,7 +7,7 @@ use millrace_topics::Packed;
 
 pub(crate) const PREFIX: &str = "dead.";
 pub(crate) const FOR: &str = "dead.for";
-pub(crate) const TOPIC: &str = "dead.topic";
+pub(crate) const INCARNATION: &str = "dead.incarnation";
 pub(crate) const PARTITION: &str = "dead.partition";
 
 /// Collects the dead letters of one batch.
@@ -35,10 +35,12 @@ impl<'a> DeadLetters<'a> {
             return;
         }
         let (partition, offset) = (self.origin.partition.to_string(), (self.origin.offset + index as u64).to_string());
+        let incarnation = self.origin.incarnation.to_string();
         let headers = [
             ("dead.stage", self.stage),
             ("dead.reason", reason),
-            (TOPIC, self.topic),
+            ("dead.topic", self.topic),
+            (INCARNATION, &incarnation),
             (PARTITION, &partition),
             ("dead.offset", &offset),
         ];

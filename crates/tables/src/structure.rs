@@ -18,6 +18,12 @@ pub struct Bound {
 }
 
 impl Bound {
+    fn answers_to(&self, target: &str) -> bool {
+        target
+            .strip_prefix("table:")
+            .is_some_and(|name| name == self.table.name || Some(name) == self.table.renamed_from.as_deref())
+    }
+
     /// What a dead letter calls it.
     pub fn target(&self) -> String {
         format!("table:{}", self.table.name)
@@ -58,7 +64,7 @@ impl Structurer {
         let mut lines: Vec<(Event<'_>, Cow<'_, str>)> = Vec::with_capacity(batch.len());
         lines.extend(batch.iter().map(|event| (event, lossy(event.body))));
         let only_for = batch.shared().only_for.as_ref();
-        let wanted = |bound: &Bound| only_for.is_none_or(|target| *target == bound.target());
+        let wanted = |bound: &Bound| only_for.is_none_or(|target| bound.answers_to(target));
         // A letter that was sent again to someone else is no business of this stage.
         let initial = if tables.iter().any(wanted) { Fate::Unknown } else { Fate::Filtered };
         let mut out = Structured { fates: vec![initial; lines.len()], ..Structured::default() };

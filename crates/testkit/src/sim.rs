@@ -223,6 +223,14 @@ impl File for SimFile {
         disk.operate().map(|()| disk.change(self.1, Change::SetLen(len as usize)))
     }
 
+    fn allocate(&self, len: u64) -> io::Result<()> {
+        self.write_at(0, &[&vec![0; len as usize]])
+    }
+
+    fn try_lock(&self) -> bool {
+        true
+    }
+
     fn sync(&self) -> io::Result<()> {
         let mut disk = self.0.disk()?;
         let (result, stopped) = (disk.operate(), disk.stopped);

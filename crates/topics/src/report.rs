@@ -37,6 +37,8 @@ pub struct StageLedger {
 pub struct TopicReport {
     pub name: String,
     pub store: StoreKind,
+    /// Stays the same when it is renamed.
+    pub incarnation: u64,
     pub is_table: bool,
     /// No longer in the pipeline.
     pub removed: bool,

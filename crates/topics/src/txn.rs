@@ -25,6 +25,8 @@ pub enum Role {
     Source,
     /// Moves stored data along, and so may use the reserve.
     Reader,
+    /// The process is stopping, and this is input that it could not get again. It may exceed any limit.
+    Closing,
 }
 
 #[derive(Debug)]
@@ -37,7 +39,7 @@ pub(crate) struct Write {
 /// All that a task did since its last commit. It takes effect whole or not at all.
 #[derive(Debug, Default)]
 pub struct Txn {
-    pub(crate) role: Role,
+    pub role: Role,
     pub(crate) read: Vec<Lease>,
     pub(crate) writes: Vec<Write>,
     pub(crate) state: BTreeMap<Vec<u8>, Option<Vec<u8>>>,

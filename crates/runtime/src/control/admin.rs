@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use millrace_codecs::time::Resolver;
 use millrace_codecs::{Encoder, Format, Room, lossy, ums};
 use millrace_model::{BATCH_BYTES, Batch, EventsBuilder};
-use millrace_topics::{Claim, Clock, CommitError, Place, Role, State, Store, StoreError, TaskId, Txn, Waker};
+use millrace_topics::{
+    Claim, Clock, CommitError, Place, Role, State, Store, StoreError, StoreKind, TaskId, Txn, Waker,
+};
 use parking_lot::Mutex;
 
 use super::{Answer, Refusal, Reply, Request, Status};
@@ -155,12 +157,14 @@ impl Admin {
         static SESSIONS: AtomicU32 = AtomicU32::new(0);
         // Names the topics and partitions that there are, if this is not one of them.
         self.store.browse(topic, partition, Place::Latest, 0)?;
-        if !as_ums && self.store.report()?.topic(topic).is_some_and(|topic| topic.is_table) {
-            return Err(StoreError::Refused(format!(
-                "`{topic}` is a table; produce lines into the topic that it reads"
-            ))
-            .into());
-        }
+        let refusal = match self.store.report()?.topic(topic) {
+            Some(found) if found.is_table && !as_ums => Some("is a table; produce lines into the topic that it reads"),
+            Some(found) if found.store == StoreKind::Memory && self.live.is_none() => {
+                Some("is in memory, and no pipeline is running")
+            }
+            _ => None,
+        };
+        refusal.map_or(Ok(()), |why| Err(StoreError::Refused(format!("`{topic}` {why}"))))?;
         let (now, mut labels) = (self.clock.now(), Labels::default());
         let lines = data.split_inclusive(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\n").unwrap_or(line));
         let lines = lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line));

@@ -136,6 +136,10 @@ impl Status {
                 .iter()
                 .map(|why| format!("the configuration was not reloaded, and the old one runs:\n{}", why.trim_end())),
         );
+        let left = self.report.groups.iter().filter(|group| !group.pins && group.lag > 0);
+        warnings.extend(left.map(|group| {
+            format!("{} no longer reads `{}`, where it has {} unread", group.group, group.topic, group.lag)
+        }));
         if let aside @ [_, ..] = &self.report.disk.set_aside[..] {
             warnings.push(format!(
                 "damaged or foreign data is kept under set-aside/ in the data folder ({} files)",

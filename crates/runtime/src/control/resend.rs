@@ -34,9 +34,10 @@ impl Admin {
                 let Batch::Events(letters) = &delivery.batch else { continue };
                 let mut batches = BTreeMap::<(&str, &str, u32), EventsBuilder>::new();
                 for letter in letters.iter() {
-                    let topic = letter
-                        .header(dead::TOPIC)
-                        .filter(|topic| report.topic(topic).is_some_and(|topic| !topic.removed));
+                    let incarnation = letter.header(dead::INCARNATION).and_then(|number| number.parse().ok());
+                    let topic =
+                        report.topics.iter().find(|topic| Some(topic.incarnation) == incarnation && !topic.removed);
+                    let topic = topic.map(|topic| topic.name.as_str());
                     let (Some(target), Some(topic)) = (letter.header(dead::FOR), topic) else {
                         left += 1;
                         continue;

@@ -137,6 +137,12 @@ impl<'a> Builder<'a> {
         if let Some(old) = self.former_name(&common.renamed_from, "source", &self.pipeline.sources).map_err(locate)? {
             let layout = &mut self.plan.layout;
             layout.renamed_stages.push((format!("source:{old}"), name.clone()));
+            if topics.contains(&entry.name) && self.pipeline.topics.iter().any(|topic| topic.name == old) {
+                let message = format!("topic `{old}` is renamed with its source, but is still listed under `topics`");
+                return Err(locate(
+                    Invalid::new(message).help(format!("call it `{}` there too", entry.name)).within("renamed_from"),
+                ));
+            }
             if topics.contains(&entry.name) && !self.topics.contains_key(old) {
                 layout.renamed_topics.push((old.to_owned(), entry.name.clone()));
                 layout.renamed_stages.push((format!("tables:{old}"), format!("tables:{}", entry.name)));

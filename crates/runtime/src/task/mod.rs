@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_log::fs::Fs;
-use millrace_topics::{Claim, Clock, CommitError, Store, StoreError, TaskId, Txn, Waker};
+use millrace_topics::{Claim, Clock, CommitError, Role, Store, StoreError, TaskId, Txn, Waker};
 
 use crate::plan::{Kind, Stage};
 use crate::stage::{Context, Failure};
@@ -75,6 +75,7 @@ pub struct Task {
     held: Held,
     /// A transaction that found no room. Offering it again is all the back-pressure there is.
     refused: Option<(Txn, Step)>,
+    closing: bool,
 }
 
 impl Task {
@@ -99,7 +100,7 @@ impl Task {
             }
             Kind::Sink { plan, inputs } => Box::new(sink::SinkTask::open(world, &**plan, inputs, context, restored)?),
         };
-        Ok(Self { body, held, refused: None })
+        Ok(Self { body, held, refused: None, closing: false })
     }
 
     /// Opens every task of a plan, for a caller that takes their steps itself.
@@ -110,7 +111,10 @@ impl Task {
     }
 
     pub fn step(&mut self) -> Result<Step, Failure> {
-        let (txn, step) = self.refused.take().map_or_else(|| self.body.fill(), Ok)?;
+        let (mut txn, step) = self.refused.take().map_or_else(|| self.body.fill(), Ok)?;
+        if self.closing {
+            txn.role = Role::Closing;
+        }
         if !txn.is_empty() {
             match self.held.0.commit(self.held.1, txn) {
                 Err(CommitError::Full { txn, cause }) => {
@@ -127,7 +131,8 @@ impl Task {
 
     /// Tells the task that the process is stopping. Returns whether it needs more steps to lose nothing.
     pub fn finish(&mut self) -> bool {
-        self.body.finish()
+        self.closing = self.body.finish();
+        self.closing
     }
 
     /// Stops cleanly. Work that is not committed is left to be done again.

@@ -66,12 +66,18 @@ impl Writer {
         Ok(TopicReport {
             name: name.to_owned(),
             store: topic.settings.store,
+            incarnation: topic.incarnation,
             is_table: topic.settings.is_table,
             removed: !self.layout.topics.iter().any(|listed| listed == name),
             bytes: self.topic_bytes(topic),
             max_size: topic.settings.max_size,
             items: extents.clone().map(|extent| extent.end.items.saturating_sub(extent.start.items)).sum(),
-            oldest: logs.iter().filter_map(|log| log.segments().first()).map(|first| first.first_append).min(),
+            oldest: logs
+                .iter()
+                .flat_map(|log| log.segments())
+                .map(|segment| segment.first_append)
+                .min()
+                .filter(|time| *time < i64::MAX),
             partitions: extents
                 .map(|extent| PartitionReport { start: extent.start.offset, end: extent.end.offset })
                 .collect(),

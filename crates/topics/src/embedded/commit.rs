@@ -104,7 +104,12 @@ impl Writer {
         let intervals =
             sizes.keys().map(|topic| self.topics.get(*topic).and_then(|topic| topic.settings.sync_interval));
         let interval = intervals.min().flatten().filter(|_| request.txn.role == Role::Source);
-        self.append(request)?;
+        match self.append(request) {
+            Err(Refusal::Full(_)) if request.txn.role != Role::Source && self.release_reserve() => {
+                self.append(request)?
+            }
+            appended => appended?,
+        }
         self.record(&task, std::mem::take(&mut request.txn));
         if let Some(interval) = interval {
             let due = self.core.clock.now() + interval;

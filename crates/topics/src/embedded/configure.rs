@@ -4,7 +4,7 @@ use std::io;
 
 use millrace_log::{Mark, Partition};
 use millrace_model::options::Start;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::partition::Log;
 use super::records::{self, StoredLayout, Topic};
@@ -41,6 +41,10 @@ impl Writer {
         for (name, config) in &layout.topics {
             let settings = config.settings(name);
             if self.topics.get(name).is_some_and(|old| must_replace(&old.settings, &settings)) {
+                warn!(
+                    topic = name,
+                    "the topic begins again with its new store or partitions; what it held had all been read"
+                );
                 replaced.extend(self.drop_topic(name)?);
             }
             let topic = self.topics.get(name).cloned().unwrap_or_else(|| {
@@ -59,14 +63,20 @@ impl Writer {
     fn check_change(&self, name: &str, new: &Settings) -> Result<(), StoreError> {
         let Some(old) = self.topics.get(name).filter(|old| must_replace(&old.settings, new)) else { return Ok(()) };
         let view = self.core.view.lock();
-        for partition in old.keys().filter_map(|key| view.partitions.get(&key)) {
-            let end = partition.end.offset;
-            let mut groups = partition.groups.iter().filter(|_| partition.start.offset < end);
-            if let Some((group, _)) = groups.find(|(_, group)| group.pin.is_some() && group.position.offset < end) {
-                return Err(StoreError::Refused(format!(
-                    "topic `{name}` cannot change its store or lose partitions while `{group}` has events to read in it"
-                )));
-            }
+        let holding =
+            old.keys().filter_map(|key| view.partitions.get(&key)).filter(|partition| partition.start < partition.end);
+        for partition in holding {
+            let unread = partition.groups.iter().find(|(_, group)| group.position < partition.end);
+            let why = match unread {
+                Some((group, _)) => format!("`{group}` has events to read in it"),
+                None if partition.groups.is_empty() => {
+                    "it holds events that nothing has read; use a new topic".to_owned()
+                }
+                None => continue,
+            };
+            return Err(StoreError::Refused(format!(
+                "topic `{name}` cannot change its store or lose partitions while {why}"
+            )));
         }
         Ok(())
     }
@@ -85,10 +95,13 @@ impl Writer {
 
     fn add_readers(&mut self, layout: &Layout) {
         let mut pins = Vec::new();
+        let max_size = layout.disk.max_size.map_or(StoredLayout::default().max_size, |size| size.0);
+        // Events in a folder that knows no pipeline were adopted after damage, and nobody is known to have read them.
+        let is_known = !self.layout.topics.is_empty();
         for reader in &layout.readers {
             let Some(topic) = self.topics.get(&reader.topic).cloned() else { continue };
             // A limit that the topic could never reach would make the sources wait after all.
-            let reachable = topic.settings.max_size / u64::from(topic.settings.partitions) / 2;
+            let reachable = topic.settings.max_size.min(max_size) / u64::from(topic.settings.partitions) / 2;
             pins.push((
                 reader.group.clone(),
                 topic.incarnation,
@@ -97,13 +110,13 @@ impl Writer {
             for key in topic.keys() {
                 if self.journal.get(&records::cursor_key(&reader.group, key)).is_none() {
                     let extent = self.logs.get(&key).map(Log::extent).unwrap_or_default();
-                    let at = if reader.start == Start::Latest { extent.end } else { extent.start };
+                    let at = if reader.start == Start::Latest && is_known { extent.end } else { extent.start };
                     self.stage([records::put_cursor(&reader.group, key, at)]);
                 }
             }
         }
         self.layout = StoredLayout {
-            max_size: layout.disk.max_size.map_or(StoredLayout::default().max_size, |size| size.0),
+            max_size,
             keep_free: layout.disk.keep_free.map(|size| size.0),
             topics: layout.topics.keys().cloned().collect(),
             stages: layout.stages.clone(),
@@ -124,7 +137,14 @@ impl Writer {
 
     fn rename_stage(&mut self, old: &str, new: &str) {
         let entries = self.stage_entries(old);
-        if entries.is_empty() || !self.stage_entries(new).is_empty() {
+        let is_new = self.stage_entries(new).is_empty();
+        if entries.is_empty() && is_new && !self.layout.stages.is_empty() && !old.starts_with("tables:") {
+            warn!(
+                stage = new,
+                "`renamed_from` names `{old}`, which this data folder does not know; starting from nothing"
+            );
+        }
+        if entries.is_empty() || !is_new {
             return;
         }
         self.core.view.lock().fence(|task| task.stage == old);

@@ -61,7 +61,7 @@ impl Log {
         }
     }
 
-    pub fn savepoint(&self) -> Undo {
+    pub fn savepoint(&mut self) -> Undo {
         match self {
             Self::Disk(partition) => Undo::Disk(partition.savepoint()),
             Self::Memory { extent, batches } => Undo::Memory(extent.end, batches.len()),

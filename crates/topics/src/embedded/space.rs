@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use millrace_log::Segment;
-use millrace_log::fs::Space;
+use millrace_log::fs::{Open, Space};
 use millrace_model::options::Size;
 use tracing::warn;
 
@@ -20,7 +20,9 @@ use crate::{Removed, Role, StoreKind};
 /// What read data shrinks to while the disk is over 90% full.
 const READ_BYTES_WHEN_TIGHT: u64 = 1 << 30;
 /// The most that a processor may add to a topic when the folder is out of room.
-const RESERVE: u64 = 32 << 20;
+const RESERVE: u64 = 16 << 20;
+/// Holds that much of the disk while little is free, in case someone else takes the rest.
+const RESERVE_FILE: &str = "reserve";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Why {
@@ -48,6 +50,30 @@ impl Writer {
 
     pub fn space(&self) -> io::Result<Space> {
         self.core.folder.fs().space(self.core.folder.path())
+    }
+
+    fn reserve(&self) -> u64 {
+        RESERVE.min(self.core.view.lock().capacity / 8)
+    }
+
+    fn keep_reserve(&self, space: Space) -> io::Result<()> {
+        let (fs, path, len) = (self.core.folder.fs(), self.core.folder.path().join(RESERVE_FILE), self.reserve());
+        let wanted = space.free < (2 << 30).max(space.total / 10)
+            && self.disk_topics().any(|(_, topic)| topic.settings.is_table);
+        if wanted
+            && space.free >= self.keep_free(space).saturating_add(len)
+            && fs.stat(&path).ok().is_none_or(|stat| stat.len < len)
+        {
+            fs.open(&path, Open::Write)?.allocate(len)?;
+        } else if space.free > (4 << 30).max(space.total / 5) {
+            self.release_reserve();
+        }
+        Ok(())
+    }
+
+    /// Gives the disk back what was held for processors. Returns whether there was any.
+    pub fn release_reserve(&self) -> bool {
+        self.core.folder.fs().remove(&self.core.folder.path().join(RESERVE_FILE)).is_ok()
     }
 
     pub fn keep_free(&self, space: Space) -> u64 {
@@ -157,11 +183,14 @@ impl Writer {
 
     fn free_on_disk(&mut self, bytes: u64) {
         let bytes = self.free_read_data(bytes);
-        let used = self.disk_bytes();
+        let (used, reserve) = (self.disk_bytes(), self.reserve());
+        let system: u64 =
+            self.disk_topics().filter(|(name, _)| is_system(name)).map(|(_, topic)| self.topic_bytes(topic)).sum();
+        // When they are all that stands in the way, nothing else will ever make room.
+        let in_the_way = system == used && bytes <= system;
         self.free(bytes, Why::Dropped, |writer, name, topic, key| {
             // A few dead letters are worth more than the room they take.
-            let spared =
-                is_system(name) && writer.topic_bytes(topic) <= (used / 8).max(RESERVE.min(writer.layout.max_size / 8));
+            let spared = !in_the_way && is_system(name) && writer.topic_bytes(topic) <= (used / 8).max(reserve);
             if topic.settings.store == StoreKind::Disk && !spared { writer.droppable(topic, key) } else { 0 }
         });
     }
@@ -175,6 +204,9 @@ impl Writer {
 
     /// Makes room for so many bytes in each of these topics, or says why there is none.
     pub fn make_room(&mut self, sizes: &BTreeMap<&str, u64>, role: Role) -> io::Result<Option<String>> {
+        if role == Role::Closing {
+            return Ok(None);
+        }
         let mut on_disk = Vec::new();
         for (&name, &bytes) in sizes {
             let Some(topic) = self.topics.get(name).cloned() else { continue };
@@ -210,7 +242,7 @@ impl Writer {
         self.flush()?;
 
         let space = self.space()?;
-        let reserve = RESERVE.min(self.layout.max_size / 8).min(space.total / 64);
+        let reserve = self.reserve();
         let in_reserve = role == Role::Reader && on_disk.iter().all(|(topic, _)| self.topic_bytes(topic) <= reserve);
         let blame = self.blame(|_| true);
         Ok(match self.excess(bytes, space) {
@@ -266,6 +298,9 @@ impl Writer {
         let staged = self.pending.frames.len();
         self.expire(now);
         let space = self.space()?;
+        if let Err(error) = self.keep_reserve(space) {
+            tracing::debug!(%error, "no reserve was set aside");
+        }
         if space.free < space.total / 10 {
             let keys = self.disk_topics().filter(|(name, _)| !is_system(name)).flat_map(|(_, topic)| topic.keys());
             let read: u64 = keys.flat_map(|key| self.unpinned(key, false)).map(|segment| segment.len).sum();

@@ -216,3 +216,55 @@ fn commits_from_many_threads_all_land_in_their_own_order() {
     assert_eq!(read.len(), 500);
     assert!((1..=8).all(|thread| read.iter().filter(|number| **number / 1000 == thread).is_sorted()));
 }
+
+#[test]
+fn a_deleted_open_segment_and_zeroed_ones_cost_only_what_they_held() {
+    let (fs, store) = filled(&TopicConfig::default());
+    fs.remove(&fs.files(".seg")[0].0).unwrap();
+    Worker::new(&store, "writer").write(100..110).unwrap();
+    assert_eq!(reader(&fs.restart(Loss::None)).drain(), (100..110).collect::<Vec<_>>());
+
+    let (fs, _store) = filled(&TopicConfig { max_size: Some(Size(8000)), ..TopicConfig::default() });
+    let fs = fs.restart(Loss::None);
+    fs.files(".seg")[1..].iter().for_each(|(path, bytes)| overwrite(&fs, path, 0, &vec![0; bytes.len()]));
+    let reader = reader(&fs);
+    Worker::new(&reader.store, "writer").write(100..110).unwrap();
+    assert_eq!((reader.drain().len(), reader.ledger()), (40, (40, 70, 0)));
+}
+
+#[test]
+fn on_a_small_disk_unknown_lines_give_way_and_a_processor_outlasts_other_writers() {
+    let (fs, clock) = (SimFs::default(), ManualClock::new());
+    fs.set_capacity(Some(2 << 20));
+    let (store, mut layout) =
+        (open(&fs, clock), layout(&TopicConfig { is_table: true, ..TopicConfig::default() }, &["one"]));
+    layout.topics.insert("_unknown".to_owned(), TopicConfig::default());
+    store.configure(&layout).unwrap();
+    store.maintain().unwrap();
+    let worker = Worker::new(&store, "one");
+    let write = |topic: &str, role| {
+        let mut txn = Txn::new(role);
+        txn.write(topic, 0, &events(0..1000)).unwrap();
+        worker.commit(txn)
+    };
+    for _ in 0..100 {
+        write("b", Role::Source).unwrap();
+        write("_unknown", Role::Reader).unwrap();
+    }
+    while fs.open("/filler".as_ref(), Open::Append).unwrap().append(&[0; 4096]).is_ok() {}
+    // Whatever can be freed is taken by the other writer too.
+    while write("a", Role::Source).is_ok() {}
+    while fs.open("/filler".as_ref(), Open::Append).unwrap().append(&[0; 4096]).is_ok() {}
+    write("b", Role::Reader).unwrap();
+}
+
+#[test]
+fn a_topic_that_holds_unread_events_is_not_replaced() {
+    let topic = TopicConfig { partitions: Some(2), ..TopicConfig::default() };
+    let store = open(&SimFs::default(), ManualClock::new());
+    store.configure(&layout(&topic, &[])).unwrap();
+    Worker::new(&store, "writer").write(0..10).unwrap();
+    assert!(
+        store.configure(&layout(&TopicConfig::default(), &[])).unwrap_err().to_string().contains("nothing has read")
+    );
+}
