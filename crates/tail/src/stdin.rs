@@ -75,14 +75,14 @@ impl SourcePlan for Stdin {
             spawned = std::thread::Builder::new().name("stdin".to_owned()).spawn(read).map(drop);
         });
         spawned?;
-        let carry = inbox.carry.clone().unwrap_or_default();
+        let (carry, last_input) = (inbox.carry.clone().unwrap_or_default(), context.clock.now());
         Ok(Box::new(Reading {
             context,
             lines: self.0.clone(),
             carry,
             gathered: Gathered::default(),
             consumed: 0,
-            last_input: 0,
+            last_input,
             finishing: false,
         }))
     }
@@ -118,7 +118,8 @@ impl Source for Reading {
                 stamper: intake.stamper,
                 out: &mut self.gathered,
             };
-            let consumed = decoder.feed(&rest[..window.min(rest.len())], ended);
+            let consumed =
+                decoder.feed(&rest[..window.min(rest.len())], ended && !matches!(inbox.ended, Some(Some(_))));
             self.consumed += consumed;
             self.last_input = if consumed > 0 { now } else { self.last_input };
             if ended || (rest.is_empty() && now - self.last_input >= self.lines.group_timeout()) {
@@ -146,7 +147,7 @@ impl Source for Reading {
     }
 
     fn finish(&mut self) -> bool {
-        self.finishing = true;
+        (self.finishing, INBOX.lock().limit) = (true, 0);
         true
     }
 }

@@ -8,12 +8,14 @@ use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use millrace_model::Millis;
 use millrace_model::options::{Size, Start};
 use tracing::warn;
 
 use super::Follower;
 use super::files::{Gone, Id, Record};
-use super::names;
+use super::glob::Globs;
+use super::names::{self, Rank};
 use super::reader::{Identity, Reader, Stamp};
 
 /// Scans come no closer than this, and take no more than a hundredth of the time.
@@ -30,10 +32,11 @@ struct Listing {
     /// Sorted.
     names: Vec<OsString>,
     by_inode: HashMap<u64, OsString>,
+    by_stem: HashMap<Vec<u8>, Vec<(PathBuf, Metadata)>>,
 }
 
 impl Listings {
-    fn of(&mut self, folder: &Path) -> &Listing {
+    fn of(&mut self, folder: &Path) -> &mut Listing {
         self.0.entry(folder.to_owned()).or_insert_with(|| {
             let entries: Vec<_> = folder
                 .read_dir()
@@ -44,25 +47,26 @@ impl Listings {
                 .collect();
             let mut names: Vec<_> = entries.iter().map(|(_, name)| name.clone()).collect();
             names.sort();
-            Listing { names, by_inode: entries.into_iter().collect() }
+            Listing { names, by_inode: entries.into_iter().collect(), by_stem: HashMap::new() }
         })
     }
 
-    /// The files beside `path` whose names start like its own, newest first.
-    fn siblings(&mut self, path: &Path) -> Vec<(PathBuf, Metadata)> {
+    /// The files beside `path` whose names start like its own and match no glob, newest first.
+    fn siblings(&mut self, path: &Path, globs: &Globs) -> &[(PathBuf, Metadata)] {
         let (folder, stem) = (path.parent().unwrap_or(path), names::stem(path));
-        let names = &self.of(folder).names;
-        let from = names.partition_point(|name| name.as_bytes() < stem);
-        let alike = names[from..].iter().map_while(|name| Some((name, name.as_bytes().strip_prefix(stem)?)));
-        let paths = alike
-            .filter(|(_, rest)| rest.first().is_some_and(|next| b".-_".contains(next)))
-            .map(|(name, _)| folder.join(name));
-        let mut siblings: Vec<_> = paths
-            .filter_map(|path| Some((path.metadata().ok().filter(Metadata::is_file)?, path)))
-            .map(|(meta, path)| (path, meta))
-            .collect();
-        siblings.sort_by_key(|(_, meta)| std::cmp::Reverse(Stamp::from(meta).modified()));
-        siblings
+        let Listing { names, by_stem, .. } = self.of(folder);
+        by_stem.entry(stem.to_vec()).or_insert_with(|| {
+            let from = names.partition_point(|name| name.as_bytes() < stem);
+            let alike = names[from..].iter().map_while(|name| Some((name, name.as_bytes().strip_prefix(stem)?)));
+            let alike = alike.filter(|(_, rest)| rest.first().is_some_and(|next| b".-_".contains(next)));
+            let paths =
+                alike.map(|(name, _)| folder.join(name)).filter(|path| !globs.matches(path) && !globs.excludes(path));
+            let mut siblings: Vec<_> = paths
+                .filter_map(|path| path.metadata().ok().filter(Metadata::is_file).map(|meta| (path, meta)))
+                .collect();
+            siblings.sort_by_key(|(_, meta)| std::cmp::Reverse(Stamp::from(meta).modified()));
+            siblings
+        })
     }
 }
 
@@ -125,6 +129,10 @@ impl Follower {
         missing.into_iter().for_each(|id| self.find_again(id, &mut listings));
         let gone = self.files.gone.iter().take_while(|(reported, ..)| !reported).map(|(.., id)| *id);
         gone.collect::<Vec<_>>().into_iter().for_each(|id| self.find_copy(id, &mut listings));
+        for record in std::mem::take(&mut self.unmarked) {
+            let since = record.stamp.modified() - i64::from(record.unread() > 0);
+            self.track_rotations(&record, since, Rank::OLDEST, &mut listings);
+        }
         self.last_scan = Some((Instant::now(), started.elapsed()));
     }
 
@@ -139,13 +147,18 @@ impl Follower {
         };
         let Some(record) = self.files.get(id).map(|file| &file.record) else { return };
         // A second name for the same file changes nothing.
+        let relinked = record.path == path && record.location() != path && is_at(record.location(), identity).is_none();
         let moved = record.rotated_out
+            || relinked
             || (record.path != path
                 && (is_at(&record.path, identity).is_none() || !self.settings.globs.matches(&record.path)));
         if moved {
             self.files.relocate(id, |record| {
                 (record.path, record.elsewhere, record.rotated_out) = (path.to_owned(), target(), false)
             });
+        }
+        if moved {
+            self.note_rename(id);
         }
         self.look_at(id, stamp, moved);
     }
@@ -169,6 +182,12 @@ impl Follower {
         let (first_sight, awaited) = (file.seen == 0, std::mem::take(&mut file.awaits_scan));
         file.seen = self.scans;
         let has_work = !file.record.settled || file.record.stamp != stamp;
+        if file.record.print.offset == 0
+            && file.record.stamp != stamp
+            && (first_sight || stamp.size <= file.record.stamp.size)
+        {
+            self.unmarked.push(file.record.clone());
+        }
         if stamp.size > file.record.stamp.size {
             // If it is deleted before it can be opened, this is how much is lost.
             self.files.edit(id, |file| file.note_stamp(stamp, self.now));
@@ -190,9 +209,7 @@ impl Follower {
         let record = &file.record;
         // The configuration has changed, and no longer asks for it.
         if !self.settings.globs.matches(&record.path) {
-            return self.files.relocate(id, |record| {
-                record.gone = Some(Gone { since: self.now, emptied: false, searched: true, reported: true })
-            });
+            return self.let_go(id);
         }
         let (old, folder) = (record.location().to_owned(), record.location().parent().unwrap_or(&record.path));
         let found = is_at(&old, record.identity).map(|meta| (old.clone(), meta)).or_else(|| {
@@ -206,13 +223,13 @@ impl Follower {
             // It was renamed while the scan ran.
             (Some((path, meta)), _) if self.settings.globs.matches(&path) => self.observe(&path, &meta),
             (Some((_, meta)), _) | (None, Some(meta)) if was_out && is_quiet && Stamp::from(&meta) == record.stamp => {
-                self.lose_sight(id, false)
+                self.let_go(id)
             }
             (Some((path, meta)), _) => self.follow_outside(id, path, &meta, listings),
             (None, Some(meta)) if meta.nlink() == 0 => {
                 self.deleted.entry(id).or_insert(self.now);
                 self.files.edit(id, |file| file.note_stamp(Stamp::from(&meta), self.now));
-                self.files.fall_behind(id);
+                self.files.rank_as_deleted(id);
                 self.enqueue(id);
             }
             // It was moved to another folder, and only the descriptor leads to it.
@@ -227,25 +244,14 @@ impl Follower {
         let moved = !record.rotated_out || record.location() != path;
         if moved {
             self.files.relocate(id, |record| (record.elsewhere, record.rotated_out) = (path.clone(), true));
+            self.note_rename(id);
         }
         self.look_at(id, Stamp::from(meta), moved);
         if record.rotated_out {
             return;
         }
         // The log may have been rotated more than once since it was last seen.
-        let ((family, rank), modified) = (names::classify(&path), Stamp::from(meta).modified());
-        for (sibling, meta) in listings.siblings(record.location()) {
-            let (identity, stamp, class) = (Identity::from(&meta), Stamp::from(&meta), names::classify(&sibling));
-            let between =
-                class.0 == family && class.1 > rank && sibling != record.location() && stamp.modified() >= modified;
-            if between && self.files.find(identity).is_none() && !self.settings.globs.excludes(&sibling) {
-                self.track(Record {
-                    elsewhere: sibling,
-                    rotated_out: true,
-                    ..Record::new(&record.path, identity, stamp)
-                });
-            }
-        }
+        self.track_rotations(&record, Stamp::from(meta).modified() - 1, names::classify(&path).1, listings);
     }
 
     /// Looks beside a file that is gone for a copy that no glob matches.
@@ -255,16 +261,15 @@ impl Follower {
         else {
             return;
         };
-        let mut siblings =
-            if record.print.lead().is_some() { listings.siblings(record.location()) } else { Vec::new() };
+        if record.print.offset == 0 {
+            self.unmarked.push(record.clone());
+        }
+        let mut siblings = listings.siblings(record.location(), &self.settings.globs).to_vec();
         let family = names::classify(record.location()).0;
         siblings.retain(|(path, meta)| {
             let is_rotation = names::classify(path).0 == family
                 || path.as_os_str().as_bytes().starts_with(record.location().as_os_str().as_bytes());
-            is_rotation
-                && self.files.find(meta.into()).is_none()
-                && !self.settings.globs.excludes(path)
-                && !self.settings.globs.matches(path)
+            is_rotation && record.print.offset > 0 && self.files.find(meta.into()).is_none()
         });
         let continues = |path: &Path| {
             Reader::open(path)
@@ -293,6 +298,36 @@ impl Follower {
         self.files.relocate(id, |record| {
             record.gone = Some(Gone { since: self.now, emptied, searched: false, reported: false })
         });
+    }
+
+    /// Stops following a file that is still there, with nothing to look for and no loss to count.
+    fn let_go(&mut self, id: Id) {
+        self.files.relocate(id, |record| {
+            record.gone = Some(Gone { since: self.now, emptied: false, searched: true, reported: true })
+        });
+    }
+
+    /// Its writer may not have noticed yet, so its quiet time starts now.
+    fn note_rename(&mut self, id: Id) {
+        self.files.get_mut(id).into_iter().for_each(|file| (file.renamed, file.changed_at) = (true, self.now));
+    }
+
+    /// Follows the rotations of a file's log that no glob matches and that were written after `since`. Whatever of
+    /// them has been read before is recognised by its contents.
+    fn track_rotations(&mut self, record: &Record, since: Millis, newer_than: Rank, listings: &mut Listings) {
+        let family = names::classify(record.location()).0;
+        for (sibling, meta) in listings.siblings(record.location(), &self.settings.globs).to_vec() {
+            let (identity, stamp, class) = (Identity::from(&meta), Stamp::from(&meta), names::classify(&sibling));
+            let is_missed =
+                class.0 == family && class.1 > newer_than && sibling != record.location() && stamp.modified() > since;
+            if is_missed && self.files.find(identity).is_none() {
+                self.track(Record {
+                    elsewhere: sibling,
+                    rotated_out: true,
+                    ..Record::new(&record.path, identity, stamp)
+                });
+            }
+        }
     }
 
     pub(super) fn forget_after(&self) -> i64 {

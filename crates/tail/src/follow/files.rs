@@ -134,6 +134,8 @@ pub struct Tracked {
     pub held_since: Option<Millis>,
     /// It was emptied, and waits for the scan that may find the copy.
     pub awaits_scan: bool,
+    /// It has been seen to be rotated.
+    pub renamed: bool,
     /// Its size when it was last known to hold the contents of its record.
     pub checked_size: u64,
     /// The length of the unfinished line at its end.
@@ -216,6 +218,7 @@ impl Files {
             held_since: None,
             awaits_scan: false,
             leftover: 0,
+            renamed: false,
             broken: None,
             failed: false,
         };
@@ -312,6 +315,19 @@ impl Files {
 
     fn place(&self, id: Id) -> Option<Place> {
         self.all.get(&id).filter(|file| file.record.gone.is_none()).map(|file| (file.record.family, file.rank, id))
+    }
+
+    /// The rotations of a log.
+    pub fn family(&self, family: Family) -> impl Iterator<Item = &Record> {
+        let places = self.places.range((family, Rank::OLDEST, 0)..=(family, Rank::NEWEST, Id::MAX));
+        places.filter_map(|(.., id)| Some(&self.all.get(id)?.record))
+    }
+
+    /// Puts a file that has lost its name before all that have one, such as its own gzip.
+    pub fn rank_as_deleted(&mut self, id: Id) {
+        self.catch_up(id);
+        self.edit(id, |file| (file.rank, file.awaits_scan) = (Rank::OLDEST, false));
+        self.fall_behind(id);
     }
 
     /// The next older rotation of the same log.

@@ -12,7 +12,7 @@ use tracing::warn;
 use super::Follower;
 use super::files::{Id, Record};
 use super::names;
-use super::print::{HEAD, Print, first_lines};
+use super::print::{HEAD, NO_LINE, Print, first_lines};
 use super::reader::{Reader, other_archive};
 use crate::lines::Decoder;
 
@@ -57,15 +57,19 @@ impl Follower {
             return self.skip(id, &head, size);
         }
         let lines = first_lines(&head);
-        if let Some(&lead) = lines.first() {
+        if let Some(lead) = lines.first().copied().or(record.gzip.then_some(NO_LINE)) {
             // Looking at a live twin may show that it has just gone, and then it is a candidate below.
-            let twins = self.files.with_lead(lead, false).filter(|(_, twin)| twin.print.agrees(&head, &lines));
+            let twins = self
+                .files
+                .with_lead(lead, false)
+                .take(8 * TWINS_TRIED)
+                .filter(|(_, twin)| twin.print.agrees(&head, &lines));
             let twins: Vec<Id> = twins.take(TWINS_TRIED).map(|(twin, _)| twin).collect();
             let mut youngest_twin = None;
             for twin in twins {
                 youngest_twin = youngest_twin.max(self.check_twin(twin));
             }
-            let gone = self.files.with_lead(lead, true).filter(|(_, old)| old.print.agrees(&head, &lines));
+            let gone = self.files.with_lead(lead, true).take(4096).filter(|(_, old)| old.print.agrees(&head, &lines));
             let mut gone: Vec<(u64, Id)> = gone.take(1024).map(|(old, record)| (record.print.offset, old)).collect();
             gone.sort_by(|a, b| b.cmp(a));
             for (_, old) in gone {
@@ -110,7 +114,11 @@ impl Follower {
         let now = self.now;
         let Some(meta) = self.reader(id).and_then(|reader| reader.metadata()).ok() else { return false };
         let grace = COPY_GRACE + (meta.len() / 10_000) as Millis;
-        let since = self.files.get_mut(id).map_or(now, |file| *file.held_since.get_or_insert(now));
+        // Compressing is slow, and a gzip file that grows is no live log, so its time counts from its last change.
+        let since = self.files.get_mut(id).map_or(now, |file| match *file.held_since.get_or_insert(now) {
+            since if file.record.gzip => since.max(file.changed_at),
+            since => since,
+        });
         twin_changed == Millis::MAX
             || (now - since < grace && now - twin_changed.max(meta.ctime() * 1000 + 999) < grace)
     }
@@ -189,7 +197,12 @@ impl Follower {
         self.scan_wanted = true;
         if let Some(meta) = meta.filter(|meta| meta.nlink() > 0) {
             let fresh = Record::new(&old.path, old.identity, (&meta).into());
-            let id = self.track(Record { elsewhere: old.elsewhere, rotated_out: old.rotated_out, ..fresh });
+            let id = self.track(Record {
+                carry: old.carry.restarted(),
+                elsewhere: old.elsewhere,
+                rotated_out: old.rotated_out,
+                ..fresh
+            });
             self.files.get_mut(id).into_iter().for_each(|file| file.awaits_scan = true);
         }
     }
@@ -208,7 +221,11 @@ impl Follower {
             {
                 continue;
             }
-            if let bytes @ 1.. = record.unread() {
+            // A file that was never read has no fingerprint, but its gzip keeps its time.
+            let is_copy =
+                |other: &Record| other.gzip && other.stamp.modified() / 1000 >= record.stamp.modified() / 1000;
+            let replaced = record.print.offset == 0 && self.files.family(record.family).any(is_copy);
+            if let bytes @ 1.. = if replaced { 0 } else { record.unread() } {
                 warn!(stage = %self.context.stage, file = %record.path.display(), bytes, "a file was deleted or emptied before it was read to its end");
                 self.gathered.notes.note("bytes lost: a file was deleted or emptied before they were read", bytes);
             }

@@ -121,6 +121,7 @@ impl SourcePlan for Tail {
             resting: BTreeSet::new(),
             queue: VecDeque::new(),
             deleted: BTreeMap::new(),
+            unmarked: Vec::new(),
             gathered: Gathered::default(),
             buffer: Vec::new(),
         }))
@@ -149,6 +150,9 @@ struct Follower {
     resting: BTreeSet<Id>,
     /// Open files whose names are gone, and since when.
     deleted: BTreeMap<Id, Millis>,
+    /// Files that may have been rotated before any of them was read, as they last looked. With no fingerprint to go
+    /// by, the next scan looks for their rotations by name and time.
+    unmarked: Vec<files::Record>,
     gathered: Gathered,
     buffer: Vec<u8>,
 }

@@ -68,6 +68,17 @@ pub fn classify(path: &Path) -> (Family, Rank) {
             (rank.newness, at) = (number - i64::MAX, at + 1 + digits);
         }
     }
+    // Logback's fixed window, and logrotate's `extension`, put the number before the extension.
+    if let Some(dot) = plain
+        .iter()
+        .rposition(|byte| *byte == b'.')
+        .filter(|dot| plain.get(dot + 1).is_some_and(u8::is_ascii_alphabetic))
+        && let Some((name, number)) =
+            numbered(&plain[..dot]).filter(|(name, number)| plain[name.len()] == b'.' && *number < 1000)
+    {
+        rank.newness = -number - 1;
+        plain.drain(name.len()..dot);
+    }
     let family = match numbered(&plain) {
         // Ten digits or more are a time since 1970.
         Some((name, number)) if number >= 1_000_000_000 => {
@@ -101,7 +112,8 @@ mod tests {
 
     #[test]
     fn rotations_are_one_family_oldest_first() {
-        let families: [&[&str]; 6] = [
+        let families: [&[&str]; 7] = [
+            &["l/f.2.log.gz", "l/f.1.log", "l/f.log"],
             &["l/app.log.10.gz", "l/app.log.2", "l/app.log.2.gz", "l/app.log.1", "l/app.log.0", "l/app.log"],
             &["l/b.log-20261130.gz", "l/b.log-20261201", "l/b.log"],
             &["l/c-2026-12-24.log", "l/c-2026-12-25.2.log", "l/c-2026-12-25.10.log", "l/c.log"],

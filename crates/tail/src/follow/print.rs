@@ -8,6 +8,8 @@ pub const HEAD: usize = 1024;
 /// How much before the offset is covered.
 const TAIL: usize = 256;
 const LINES_MAX: usize = 32;
+/// Stands for the first line of a short file that has no line end.
+pub const NO_LINE: u32 = 0;
 
 /// Stored, so its fields keep their order.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -65,7 +67,7 @@ impl Print {
 
     /// What files with the same first line share.
     pub fn lead(&self) -> Option<u32> {
-        self.lines.first().copied()
+        self.lines.first().copied().or((self.offset > 0).then_some(NO_LINE))
     }
 
     /// Whether a file that starts with `head` agrees with this one as far as both go.

@@ -31,8 +31,11 @@ enum Next {
 
 impl Follower {
     pub(super) fn take_turn(&mut self, id: Id, intake: &mut Intake<'_>) -> Result<(), Failure> {
-        let Some(file) = self.files.get_mut(id).filter(|file| file.record.gone.is_none()) else { return Ok(()) };
+        let Some(file) = self.files.get_mut(id) else { return Ok(()) };
         file.queued = false;
+        if file.record.gone.is_some() {
+            return Ok(());
+        }
         let awaits_scan = file.awaits_scan;
         if self.files.must_wait(id) {
             return Ok(());
@@ -100,14 +103,15 @@ impl Follower {
         }
         let Some(file) = self.files.get_mut(id) else { return Ok(Next::OnChange) };
         let goal = *file.goal.get_or_insert(stamp.size);
-        if file.record.settled || file.at_end {
+        // What arrives in an empty file has to be identified before it is read, on a later turn.
+        if file.record.settled || file.at_end || (stamp.size == 0 && file.record.print.offset == 0) {
             return self.at_end(id, None, intake);
         }
         let at_start = file.record.print.offset == 0;
         if gzip && !inflating && self.files.inflating() >= INFLATING_MAX {
             return Ok(Next::Tick(true));
         }
-        if at_start && stamp.size > 0 {
+        if at_start {
             match self.identify(id)? {
                 Verdict::Read => {}
                 Verdict::Wait => return Ok(Next::Tick(false)),
@@ -178,13 +182,17 @@ impl Follower {
         }
         let (record, quiet) = (&file.record, now - file.changed_at);
         let timeout = settings.options.partial_line_timeout.map_or(5000, |span| span.millis());
+        let line_timeout = if record.stamp.size % 4096 == 0 { timeout.saturating_mul(60) } else { timeout };
         let superseded = successor.is_some() || record.rotated_out;
-        let is_old = quiet.max(now - record.stamp.modified()) >= ROTATED_QUIET;
+        // A writer with half a block in its buffer flushes that only when it is told of the rotation.
+        let is_rotated = file.renamed && quiet >= if record.stamp.size % 4096 == 0 { timeout } else { ROTATED_QUIET };
+        // Names alone can mislead, so a file that was not seen to be rotated gets its full time.
+        let is_stale = now - record.stamp.modified() >= timeout.max(settings.lines.group_timeout());
+        let is_old = is_rotated || (is_stale && !file.renamed);
         let finished = match &file.broken {
             Some(_) => once || deleted || quiet >= timeout,
             None => once || deleted || record.gzip || (superseded && is_old),
         };
-        let line_timeout = if record.stamp.size % 4096 == 0 { timeout.saturating_mul(60) } else { timeout };
         let (has_line, was_settled) = (file.leftover > 0, record.settled);
 
         if let Some(why) = file.broken.take_if(|_| finished) {
@@ -223,7 +231,7 @@ impl Follower {
             self.files.edit(id, |file| file.record.settled = true);
         }
         Ok(if waits {
-            Next::Tick(superseded && !is_old)
+            Next::Tick(superseded && quiet < ROTATED_QUIET)
         } else if deleted {
             self.lose_sight(id, false);
             self.scan_wanted = true;

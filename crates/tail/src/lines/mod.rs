@@ -86,6 +86,11 @@ struct Held {
 }
 
 impl Carry {
+    /// For a file that has been emptied. Its writer goes on in the same encoding, with no new mark.
+    pub fn restarted(&self) -> Self {
+        Self { marked: self.marked.clone(), ..Self::default() }
+    }
+
     pub fn holds_group(&self) -> bool {
         self.held.iter().any(|held| held.group.is_some())
     }
@@ -194,7 +199,8 @@ impl Lines {
     /// Looks at the start of a stream for a byte order mark, and returns its length.
     pub(crate) fn begin(&self, start: &[u8], carry: &mut Carry) -> usize {
         let mark = Encoding::for_bom(start);
-        (carry.begun, carry.marked) = (true, mark.map(|(encoding, _)| encoding.name().to_owned()));
+        carry.begun = true;
+        carry.marked = mark.map(|(encoding, _)| encoding.name().to_owned()).or(carry.marked.take());
         mark.map_or(0, |(_, len)| len)
     }
 
