@@ -152,7 +152,11 @@ fn tail(client: &mut Client, args: &TailArgs, out: &mut dyn Write) -> Result<()>
                 let (Reply::Read { next: Some(next), lengths }, data) = client.call(request, &[])? else { break };
                 *place = Place::Offset(next);
                 match keep {
-                    None => out.write_all(&data)?,
+                    None => {
+                        // Whoever reads the output may pause for long, and must not keep a pipeline from starting.
+                        client.release();
+                        out.write_all(&data)?;
+                    }
                     Some(keep) => {
                         let mut rest = &data[..];
                         last.extend(
@@ -165,13 +169,13 @@ fn tail(client: &mut Client, args: &TailArgs, out: &mut dyn Write) -> Result<()>
                     break;
                 }
             }
+            client.release();
             last.iter().try_for_each(|line| out.write_all(line))?;
         }
         if !args.follow {
             return Ok(());
         }
         keep = None;
-        client.release();
         std::thread::sleep(Duration::from_millis(250));
     }
 }

@@ -45,6 +45,7 @@ impl Column {
                 return Err(Invalid::new(format!("the range `{text}` is empty")).help("write the lower end first"));
             }
             (_, Some((from, to))) => Self::Range(from, to),
+            _ if text.is_empty() => return Err(Invalid::new("a column's name is empty")),
             _ if text == "*" => Self::Range(0, -1),
             _ if text == BODY && !named => Self::Body,
             _ if text.starts_with('@') && !named && !shape.open => Self::Header(text[1..].to_owned()),
@@ -112,13 +113,19 @@ impl Column {
         }
     }
 
+    /// The position of the JSON column that holds this dotted path, and the value as a piece of its text.
+    pub fn nested<'a>(&self, row: &[Cell<'a>]) -> Option<(usize, &'a str)> {
+        let Self::Named { name, .. } = self else { return None };
+        let mut objects = row.iter().enumerate().rev().filter(|(_, cell)| cell.kind == Kind::Json);
+        objects.find_map(|(at, cell)| Some((at, lookup(cell.text, name.strip_prefix(cell.name)?.strip_prefix('.')?)?)))
+    }
+
     fn read_elsewhere<'a>(&self, row: &[Cell<'a>], cx: &Context<'a, '_>) -> Cell<'a> {
         match self {
             Self::Body => Cell::text(cx.line),
             Self::Header(name) => Cell::maybe(cx.event.header(name)),
             Self::Named { name, .. } => {
-                let inside = |cell: &Cell<'a>| lookup(cell.text, name.strip_prefix(cell.name)?.strip_prefix('.')?);
-                let nested = row.iter().rev().filter(|cell| cell.kind == Kind::Json).find_map(inside);
+                let nested = self.nested(row).map(|(_, value)| value);
                 // After a bare `json`, `@timestamp` is a key if the data has it, and else a header.
                 let header = || Cell::maybe(name.strip_prefix('@').and_then(|name| cx.event.header(name)));
                 nested.map_or_else(header, |value| Cell::json(value, cx.arena))
@@ -175,7 +182,7 @@ impl Columns {
     }
 
     /// The positions of those that the row has, each once, last first. Give the list back to the scratch after use.
-    pub fn locate<'a>(&'a self, row: &mut Row<'a>, cx: &mut Context<'a, '_>) -> Vec<usize> {
+    pub fn locate<'a>(&'a self, row: &mut Row<'a>, cx: &mut Context<'a, '_>, lift: bool) -> Vec<usize> {
         let mut positions = std::mem::take(&mut cx.scratch.positions);
         positions.clear();
         let len = row.len();
@@ -183,8 +190,8 @@ impl Columns {
             match (column, column.position(row)) {
                 (Column::Range(from, to), _) => positions.extend(range(*from, *to, len)),
                 (_, Some(at)) => positions.push(at),
-                // A value inside a JSON column becomes a column of its own, so that it can be changed.
-                (Column::Named { name, .. }, None) if name.contains('.') => {
+                // With `lift`, a value inside a JSON column becomes a column of its own.
+                (Column::Named { name, .. }, None) if lift && name.contains('.') => {
                     positions.push(row.len());
                     row.push(column.read(row, cx).named(name));
                 }

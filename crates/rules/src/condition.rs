@@ -7,7 +7,7 @@ use millrace_model::options::{Invalid, List, ShortOr};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::columns::Columns;
+use crate::columns::{Column, Columns};
 use crate::regex::{GaveUp, Matcher, Regex};
 use crate::row::{Cell, Context, Scratch};
 use crate::shape::Shape;
@@ -20,7 +20,8 @@ pub type Conditions = List<ShortOr<String, Condition>>;
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Condition {
-    /// The columns to test. A missing or null one reads as empty text. Default: 0.
+    /// The columns to test. A missing or null one reads as empty text. Default: 0, or the whole line once a step
+    /// has named that column.
     column: List<String>,
     /// Reads the column as JSON, and tests the value under this key or dotted path.
     key: Option<String>,
@@ -121,7 +122,14 @@ impl Compiled {
             let help = "add `equals`, `contains`, `starts_with`, `ends_with`, `regex`, `gt`, `gte`, `lt` or `lte`";
             return Err(Invalid::new("the condition tests nothing").help(help));
         }
-        Ok(Self { columns: Columns::parse(&condition.column, shape)?, key: condition.key, tests, not: condition.not })
+        // Once steps have named the pieces of the line, the first piece is not what a bare condition means.
+        let is_named = shape.open || shape.slots.first().is_some_and(|slot| !slot.name.is_empty());
+        let columns = if condition.column.is_empty() && is_named {
+            Columns(vec![Column::Body])
+        } else {
+            Columns::parse(&condition.column, shape)?
+        };
+        Ok(Self { columns, key: condition.key, tests, not: condition.not })
     }
 
     fn holds<'a>(&self, row: &[Cell<'a>], cx: &Context<'a, '_>, matcher: &mut Matcher) -> Result<bool, GaveUp> {

@@ -23,6 +23,8 @@ pub fn translate(pattern: &str) -> String {
         match c {
             '\\' => out += &escape(&mut rest, false),
             '[' => out += &class(&mut rest, 0),
+            // Case is always compared as Unicode does.
+            '(' if skip(&mut rest, "?iu)") => out += "(?i)",
             c => out.push(c),
         }
     }

@@ -70,11 +70,12 @@ impl Zones {
     }
 }
 
+#[derive(Clone)]
 enum Source {
     One(Column),
     Joined(Columns),
-    /// All the columns that the data named, as one JSON object.
-    Open,
+    /// All the columns that the data named but these, as one JSON object.
+    Open(Vec<String>),
 }
 
 pub(crate) struct Output {
@@ -101,7 +102,9 @@ impl Output {
                 outputs.push(Self::plain(slot.clone(), Source::One(column)));
             }
         }
-        outputs.extend(shape.open.then(|| Self::plain(Slot::new(OPEN_COLUMNS, ColumnType::Json), Source::Open)));
+        outputs.extend(
+            shape.open.then(|| Self::plain(Slot::new(OPEN_COLUMNS, ColumnType::Json), Source::Open(Vec::new()))),
+        );
         if outputs.is_empty() {
             let help = "end with `save_as`, or name them with `pattern`, `regex`, `grok`, `json`, `kv` or `csv`";
             return Err(Invalid::new("the steps name no column").help(help));
@@ -137,9 +140,6 @@ impl Output {
         };
         let name = saved.name.as_deref().or(own_name).filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| Invalid::new("this column needs a `name`"))?;
-        if name == OPEN_COLUMNS {
-            return Err(Invalid::new(format!("`{OPEN_COLUMNS}` is reserved")).within("name"));
-        }
         if saved.kind == ColumnType::Binary {
             return Err(Invalid::new("a log's text cannot be saved as `binary`").within("type"));
         }
@@ -168,8 +168,29 @@ impl Output {
         Self { zone: zone.cloned(), ..Self::plain(Slot::new(name, ColumnType::Datetime), Source::One(column)) }
     }
 
-    pub fn column(&self) -> Option<&Column> {
-        if let Source::One(column) = &self.source { Some(column) } else { None }
+    /// This column read as a time, in its own format and zone.
+    pub fn to_time(&self, zone: Option<&Zone>) -> Option<Self> {
+        let Self { slot, source, format, zone_column, .. } = self;
+        let (slot, zone) = (Slot::new(&slot.name, ColumnType::Datetime), self.zone.as_ref().or(zone).cloned());
+        let plain = Self::plain(slot, Some(source.clone()).filter(|source| !matches!(source, Source::Open(_)))?);
+        Some(Self { format: format.clone(), zone, zone_column: zone_column.clone(), ..plain })
+    }
+
+    /// Lets a group whose data names its columns fill those that other groups have given the table.
+    pub fn share(outputs: &mut Vec<(usize, Self)>, columns: &[millrace_model::Column]) {
+        let others = columns.iter().enumerate().filter(|(at, _)| outputs.iter().all(|(own, _)| own != at));
+        let others: Vec<_> = others.collect();
+        let Some((_, Self { source: Source::Open(taken), .. })) = outputs.last_mut() else { return };
+        taken.extend(others.iter().map(|(_, column)| column.name.clone()));
+        outputs.extend(others.into_iter().map(|(at, column)| {
+            (
+                at,
+                Self::plain(
+                    Slot::new(&column.name, column.kind),
+                    Source::One(Column::Named { name: column.name.clone(), at: None }),
+                ),
+            )
+        }));
     }
 
     /// Sets `value` if the column is plain text that is taken as it is, which is the commonest case by far.
@@ -183,7 +204,7 @@ impl Output {
         let cell = match &self.source {
             Source::One(column) => column.read(row, cx),
             Source::Joined(columns) => Cell::text(columns.join(row, cx, " ")?),
-            Source::Open => return open_columns(row, cx),
+            Source::Open(taken) => return open_columns(row, taken, cx),
         };
         match (self.slot.kind, cell.kind) {
             (_, Kind::Null) => Ok(Value::Null),
@@ -247,14 +268,14 @@ impl Output {
             ColumnType::Date => resolver.days(written, cx.event.time).map(Value::Date),
             _ => resolver.micros(written, cx.event.time).map(Value::Datetime),
         }
-        .ok_or_else(|| "there is no such day".to_owned())
+        .ok_or_else(|| "there is no such day, or it is past the year 9999".to_owned())
     }
 }
 
-fn open_columns<'a>(row: &Row<'a>, cx: &mut Context<'a, '_>) -> Result<Value<'a>, Stop<'a>> {
+fn open_columns<'a>(row: &Row<'a>, taken: &[String], cx: &mut Context<'a, '_>) -> Result<Value<'a>, Stop<'a>> {
     let object = cx.build(|out| {
         out.push(b'{');
-        for cell in row.iter().filter(|cell| cell.open) {
+        for cell in row.iter().filter(|cell| cell.open && !taken.iter().any(|name| name == cell.name)) {
             out.extend((out.len() > 1).then_some(b','));
             json::write_string(out, cell.name);
             out.push(b':');

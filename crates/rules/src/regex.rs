@@ -11,8 +11,8 @@ use crate::dialect;
 /// PCRE2 counts steps afresh at each place where a match might start, and does not count a plain scan at all. So
 /// the cost of a search grows with the square of the text, and longer text goes to a slower form of the pattern in
 /// which every step counts against one limit.
-const SHORT_TEXT: usize = 4096;
-const STEPS_SHORT: u32 = 200_000;
+const SHORT_TEXT: usize = 32 << 10;
+const STEPS_SHORT: u32 = 1_000_000;
 const STEPS_LONG: u32 = 30_000_000;
 
 /// A search gave up.
@@ -33,24 +33,30 @@ pub struct Regex {
     long: OnceLock<Option<pcre2::bytes::Regex>>,
 }
 
+fn compile(pattern: &str, stack: usize) -> Result<pcre2::bytes::Regex, pcre2::Error> {
+    RegexBuilder::new().utf(true).jit_if_available(true).max_jit_stack_size(Some(stack)).build(pattern)
+}
+
 impl Regex {
     pub fn new(pattern: &str) -> Result<Self, Invalid> {
+        if pattern.contains("(?U)") {
+            return Err(
+                Invalid::new("the flag `(?U)` is not supported").help("write `\\p{L}` for a letter of any script")
+            );
+        }
+        // A bracket within a class nests in Java and is itself elsewhere. If one reading fails, the other is meant.
         Self::native(dialect::translate(pattern))
+            .or_else(|invalid| Self::native(pattern.to_owned()).map_err(|_| invalid))
     }
 
     /// From a pattern in PCRE2's own dialect.
     pub(crate) fn native(translated: String) -> Result<Self, Invalid> {
         static IDS: AtomicU64 = AtomicU64::new(0);
-        let short = RegexBuilder::new()
-            .utf(true)
-            .jit_if_available(true)
-            .max_jit_stack_size(Some(1 << 20))
-            .build(&format!("(*LIMIT_MATCH={STEPS_SHORT}){translated}"))
-            .map_err(|error| {
-                // The offset in PCRE2's message counts in the translated pattern.
-                let message = error.to_string();
-                Invalid::new(format!("the regex is not valid: {}", message.splitn(3, ": ").last().unwrap_or_default()))
-            })?;
+        let short = compile(&format!("(*LIMIT_MATCH={STEPS_SHORT}){translated}"), 8 << 20).map_err(|error| {
+            // The offset in PCRE2's message counts in the translated pattern.
+            let message = error.to_string();
+            Invalid::new(format!("the regex is not valid: {}", message.splitn(3, ": ").last().unwrap_or_default()))
+        })?;
         Ok(Self { id: IDS.fetch_add(1, Ordering::Relaxed), translated, short, long: OnceLock::new() })
     }
 
@@ -61,11 +67,21 @@ impl Regex {
 
     fn long(&self) -> Option<&pcre2::bytes::Regex> {
         let build = || {
-            let limits = format!("(*LIMIT_MATCH={STEPS_LONG})(*LIMIT_HEAP=32768)(*NO_AUTO_POSSESS)");
-            // Reaching the start of the match takes a step for each character, so an anchored pattern is spared it.
-            let anchored = self.translated.starts_with('^') && !self.translated.contains('|');
-            let lead = if anchored { "" } else { "(?s:.*?)\\K" };
-            RegexBuilder::new().utf(true).build(&format!("{limits}\\G{lead}(?:{}\\E)", self.translated)).ok()
+            let pattern = &self.translated;
+            // Reaching the start of the match takes a step for each character, which some patterns can be spared.
+            let first = pattern
+                .strip_prefix("(?<")
+                .and_then(|named| named.split_once('>'))
+                .map_or(&**pattern, |(_, rest)| rest);
+            let lead = match () {
+                () if pattern.contains('|') => "(?s:.*?)\\K",
+                () if pattern.starts_with('^') => "",
+                () if first.trim_start_matches('(').starts_with(".*") => "(?:(?s:.*?)\\n)??\\K",
+                () => "(?s:.*?)\\K",
+            };
+            // A comment must not swallow the closing parenthesis.
+            let end = if pattern.contains("(?x") { "\\E\n" } else { "\\E" };
+            compile(&format!("(*LIMIT_MATCH={STEPS_LONG})(*NO_AUTO_POSSESS)\\G{lead}(?:{pattern}{end})"), 64 << 20).ok()
         };
         self.long.get_or_init(build).as_ref()
     }

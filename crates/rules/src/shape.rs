@@ -1,7 +1,7 @@
 //! What is known of a row at compile time.
 
-use millrace_model::ColumnType;
 use millrace_model::options::{Invalid, suggest};
+use millrace_model::{ColumnType, OPEN_COLUMNS};
 
 use crate::columns::{Column, Columns};
 
@@ -101,6 +101,9 @@ impl Shape {
 }
 
 pub(crate) fn check_names(slots: &[Slot]) -> Result<(), Invalid> {
+    if slots.iter().any(|slot| slot.name == OPEN_COLUMNS) {
+        return Err(Invalid::new(format!("the name `{OPEN_COLUMNS}` is reserved")));
+    }
     let mut seen = std::collections::HashSet::new();
     match slots.iter().find(|slot| !slot.name.is_empty() && !seen.insert(&slot.name)) {
         Some(slot) => Err(Invalid::new(format!("the name `{}` is given twice", slot.name))),

@@ -125,6 +125,7 @@ impl Rules {
                 .help(help)
                 .within("time"));
         }
+        rules.groups.iter_mut().for_each(|group| Output::share(&mut group.outputs, &rules.columns));
         Ok(rules)
     }
 
@@ -149,12 +150,12 @@ impl Rules {
         let outputs: Vec<(usize, Output)> = outputs.collect::<Result<_, Invalid>>()?;
 
         let time = config.time.as_ref().and_then(|name| {
-            let column = match outputs.iter().find(|(_, output)| output.slot.name == *name) {
+            let parsed = match outputs.iter().find(|(_, output)| output.slot.name == *name) {
                 Some((at, output)) if output.slot.kind == ColumnType::Datetime => return Some(RowTime::Column(*at)),
-                Some((_, output)) => output.column()?.clone(),
-                None => columns::Column::one(Some(name), &shape).ok()?,
+                Some((_, output)) => output.to_time(config.zone.as_ref())?,
+                None => Output::as_time(columns::Column::one(Some(name), &shape).ok()?, name, config.zone.as_ref()),
             };
-            Some(RowTime::Parsed(Box::new(Output::as_time(column, name, config.zone.as_ref()))))
+            Some(RowTime::Parsed(Box::new(parsed)))
         });
         self.groups.push(Group { operators, first_label, outputs, time: time.unwrap_or(RowTime::Event) });
         Ok(())

@@ -243,6 +243,8 @@ fn a_rule_that_cannot_work_is_refused_when_it_compiles() {
         ("steps: [{xpath: {fields: {a: '/a['}}}]", "XPath is not valid"),
         ("steps: [{replace: {regex: a, with: $1}}]", "no group `1`"),
         ("steps: [split]", "name no column"),
+        ("steps: [{json: [_fields]}]", "is reserved"),
+        ("steps: [{trim: ','}]", "name is empty"),
         ("steps: [split, {trim: {column: '3:1'}}]", "is empty"),
         ("steps: [{save_as: [{column: 0}]}]", "needs a `name`"),
         ("steps: [{save_as: [{column: 0, name: a, zone: UTC}]}]", "is for times"),
@@ -358,4 +360,40 @@ fn no_line_makes_any_chain_of_steps_panic_or_write_wrong_json() {
         }
     }
     assert!(rows > 500);
+}
+
+#[test]
+fn steps_that_follow_one_another_do_what_they_seem_to() {
+    let user = r#"{"user":{"pw":"secret","n":12345678901234567890123,"all":[1]}}"#;
+    check(&[
+        (r#"{pattern: "{a}\t{b}\t{c}"}"#, "\tGET /a b\t5", r#"{"a":"","b":"GET /a b","c":"5"}"#),
+        ("{pattern: '{level} {m}'}, {drop: health}", "INFO GET /health", "Dropped"),
+        (
+            "json, {replace: {column: user.pw, regex: '.+', with: X}}",
+            r#"{"user":{"pw":"secret","n":1}}"#,
+            r#"{"user":{"pw":"X","n":1}}"#,
+        ),
+        ("{exclude_field: [user.pw, user.n]}, json", user, r#"{"user":{"all":[1]}}"#),
+        ("{json_path: user.n}, {json_path: 'user.all[*]'}, {select: '1:'}, SHOW", user, "12345678901234567890123|[1]"),
+        ("json, {concat: {column: [a, b], name: c}}", r#"{"a":"x","b":"y","c":"old"}"#, r#"{"c":"xy"}"#),
+        (r"{pattern: '{a} {b}'}, {regex_extract: {column: b, regex: 'id=(\d+)'}}", "x id=7;", r#"{"a":"x","b":"7"}"#),
+        ("kv", r#"a='tis b="x y" p="C:\new""#, r#"{"a":"'tis","b":"x y","p":"C:\\new"}"#),
+        (r"{regex: '(?<p>[^[]+)\[(?<n>[^]]+)\]'}", "sshd[1]", r#"{"p":"sshd","n":"1"}"#),
+    ]);
+    let mixed = compile("groups: [{steps: [json]}, {steps: [{pattern: '{level} {m}'}]}]").unwrap();
+    assert_eq!(apply(&mixed, r#"{"level":"A","x":1}"#), r#"{"level":"A","m":null,"x":1}"#);
+    let dated = compile("time: d, steps: [{save_as: [{column: 0, name: d, type: date, format: dd/MM/yyyy}]}]").unwrap();
+    assert_eq!(apply(&dated, "05/03/2024"), r#"{"d":"2024-03-05"}"#);
+}
+
+#[test]
+fn everyday_regexes_take_long_lines() {
+    for words in [1000, 30_000] {
+        let line = "lorem 1 ".repeat(words);
+        check(&[
+            ("{drop: {regex: '.*DEBUG.*'}}, {replace: {regex: '\\d', with: ''}}, SHOW", &line, &line.replace('1', "")),
+            ("{regex: '(?<a>.*) took (?<n>\\d+)ms'}", &line, "Missed"),
+            (r#"{regex: '(?x) "(?<row>(?:[^"\\]|\\.)*)" # quoted'}"#, &format!("\"{line}\""), &line),
+        ]);
+    }
 }

@@ -121,9 +121,10 @@ fn one_or_two(scan: &mut Scan<'_>) -> Option<u8> {
 
 /// A date and a time of day. With `lenient`, the time of day may be missing.
 #[inline]
-fn civil(scan: &mut Scan<'_>, lenient: bool) -> Option<Written> {
+pub(super) fn civil(scan: &mut Scan<'_>, lenient: bool) -> Option<Written> {
     let mut time = Civil::default();
     let digits = scan.digits_ahead();
+    let has_weekday = digits == 0 && Scan(scan.0).weekday().is_some();
     match digits {
         0 => named_date(scan, &mut time)?,
         _ => numeric_date(scan, digits, &mut time)?,
@@ -140,7 +141,14 @@ fn civil(scan: &mut Scan<'_>, lenient: bool) -> Option<Written> {
     }
     // `date` and Apache put the year last.
     if time.year.is_none() && digits == 0 {
-        let year = |scan: &mut Scan<'_>| scan.number(4, 4).filter(|year| (1970..2100).contains(year));
+        let year = |scan: &mut Scan<'_>| {
+            // With a weekday it is `date`'s form, where a word in capitals is a zone that is not known here.
+            let zone = scan.0.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
+            if has_weekday && (3..=5).contains(&zone) {
+                scan.0 = scan.0[zone..].strip_prefix(b" ")?;
+            }
+            scan.number(4, 4).filter(|year| (1970..2100).contains(year))
+        };
         let ends = |scan: &Scan<'_>| scan.0.first().is_none_or(|next| !next.is_ascii_alphanumeric());
         time.year =
             scan.attempt(|scan| scan.blanks().and_then(|()| year(scan)).filter(|_| ends(scan))).map(|year| year as i16);
@@ -256,14 +264,18 @@ fn time_of_day(scan: &mut Scan<'_>, compact: bool, time: &mut Civil) -> Option<(
     let afternoon = scan.attempt(|scan| (after_blank(scan), scan.half_of_day()).1.filter(|_| time.hour <= 12));
     time.hour = hour_of_day(time.hour, afternoon)?;
     let zone = scan.attempt(|scan| {
-        // After a blank, `-12` is more likely a field than an offset.
-        let short = after_blank(scan) && scan.0.get(3).is_none_or(|next| !next.is_ascii_digit() && *next != b':');
-        (!short || scan.0.len() == 3 || scan.0.first()?.is_ascii_alphabetic()).then(|| scan.zone())?
+        // After a blank, `-12` is more likely a field than an offset, unless it is where PostgreSQL or `date` put one.
+        let is_field = after_blank(scan) && matches!(scan.0, [b'-', b'1'..=b'9', _, next, rest @ ..] if !next.is_ascii_digit() && *next != b':' && !matches!(rest, [b'[', ..] | [b'2', b'0', _, _, ..]));
+        (!is_field).then(|| scan.zone())?
     });
     time.offset = zone.flatten();
     if time.offset.is_some() {
         // Go follows the offset with the zone's name.
         scan.attempt(|scan| scan.blanks().and_then(|()| scan.zone()));
+        // So does Java, in brackets.
+        if let Some(end) = scan.0.strip_prefix(b"[").and_then(|name| memchr::memchr(b']', name)) {
+            scan.0 = &scan.0[end + 2..];
+        }
     }
     Some(())
 }

@@ -22,6 +22,10 @@ enum Item {
     Fraction,
     /// Java's `SSS`, which counts milliseconds when it has fewer than three digits.
     Millis,
+    /// A dot and a fraction, or nothing.
+    MaybeFraction,
+    /// Any usual spelling.
+    Any,
     HalfOfDay,
     Zone,
     /// A count since 1970, with the microseconds in each unit.
@@ -46,6 +50,9 @@ impl FromStr for TimeFormat {
             "epoch_seconds" | "epoch_second" | "UNIX" => items.push(Item::Epoch(1_000_000)),
             "epoch_millis" | "UNIX_MS" => items.push(Item::Epoch(1000)),
             "epoch_micros" => items.push(Item::Epoch(1)),
+            _ if ["iso8601", "rfc3339"].contains(&&*text.to_lowercase()) => {
+                return Ok(Self { text: text.to_owned(), items: vec![Item::Any] });
+            }
             _ if text.contains('%') => strftime(text, &mut items)?,
             _ => java(text, &mut items)?,
         }
@@ -55,8 +62,14 @@ impl FromStr for TimeFormat {
         if !dated && !items.iter().any(|item| matches!(item, Item::Epoch(_))) {
             return Err(format!("the format `{text}` needs a month (`MM` or `%m`) and a day (`dd` or `%d`)"));
         }
-        if has(Item::Hour) && items.iter().filter(|item| **item == Item::Month).count() > 1 {
-            return Err(format!("the format `{text}` has the month twice; minutes are `mm` or `%M`"));
+        if items.windows(3).any(|three| matches!(three, [Item::Hour, Item::Literal(':'), Item::Month])) {
+            return Err(format!("the format `{text}` has the month after the hour; minutes are `mm` or `%M`"));
+        }
+        let is_epoch = items.iter().any(|item| matches!(item, Item::Epoch(_)));
+        if (is_epoch && has(Item::Minute))
+            || (!is_epoch && !has(Item::Second) && (has(Item::Fraction) || has(Item::Millis)))
+        {
+            return Err(format!("the format `{text}` lacks the seconds, which are `ss` or `%S`"));
         }
         if has(Item::DayOfYear) && (has(Item::Month) || !(has(Item::Year) || has(Item::ShortYear))) {
             return Err(format!(
@@ -77,6 +90,11 @@ fn java(text: &str, items: &mut Vec<Item>) -> Result<(), String> {
     while let Some(c) = chars.next() {
         if c == '\'' && chars.next_if_eq(&'\'').is_none() {
             quoted = !quoted;
+            continue;
+        }
+        if c == '[' && !quoted && chars.clone().take(2).eq(['.', 'S']) {
+            chars.by_ref().take_while(|c| *c != ']').count();
+            items.push(Item::MaybeFraction);
             continue;
         }
         if quoted || !c.is_ascii_alphabetic() {
@@ -117,9 +135,10 @@ fn strftime(text: &str, items: &mut Vec<Item>) -> Result<(), String> {
             items.push(literal(c));
             continue;
         }
+        let mut dotted = false;
         // Padding and width matter only for writing. The dot of `%.3f` is part of the text.
         while let Some(flag) = chars.next_if(|flag| "-_:.^#".contains(*flag) || flag.is_ascii_digit()) {
-            items.extend((flag == '.').then_some(Item::Literal('.')));
+            dotted |= flag == '.';
         }
         let item = match chars.next() {
             Some('Y') => Item::Year,
@@ -132,6 +151,7 @@ fn strftime(text: &str, items: &mut Vec<Item>) -> Result<(), String> {
             Some('H' | 'I' | 'k' | 'l') => Item::Hour,
             Some('M') => Item::Minute,
             Some('S') => Item::Second,
+            Some('f') if dotted => Item::MaybeFraction,
             Some('f' | 'L' | 'N') => Item::Fraction,
             Some('p' | 'P') => Item::HalfOfDay,
             Some('z' | 'Z') => Item::Zone,
@@ -188,6 +208,10 @@ impl TimeFormat {
                 Item::Second => time.second = small(scan)?,
                 Item::Millis if scan.digits_ahead() < 3 => time.micros = scan.number(1, 3)? * 1000,
                 Item::Millis | Item::Fraction => time.micros = scan.fraction()?,
+                Item::MaybeFraction => {
+                    time.micros = scan.attempt(|scan| scan.one_of(b".").and_then(|_| scan.fraction())).unwrap_or(0)
+                }
+                Item::Any => return super::auto::civil(scan, true),
                 Item::HalfOfDay => afternoon = Some(scan.half_of_day()?),
                 Item::Zone => time.offset = scan.zone()?,
                 Item::Epoch(unit) => {

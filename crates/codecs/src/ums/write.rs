@@ -1,8 +1,9 @@
 //! UMS 1.3, with each value in the form that DBus gives it.
 
+use std::collections::HashSet;
 use std::io::Write;
 
-use millrace_model::{ColumnType, Control, Namespace, Origin, Rows, Value};
+use millrace_model::{Column, ColumnType, Control, Namespace, Origin, Rows, Value};
 
 use super::{ID, OP, TIME, UID};
 use crate::time::{self, Zone};
@@ -32,15 +33,16 @@ fn begin<'a>(
 
 pub fn write_rows(out: &mut Vec<u8>, rows: &Rows, origin: Origin, zone: &Zone, room: Room) -> usize {
     let schema = rows.schema();
-    // Wormhole finds the system fields by name, so a column must not shadow one.
-    let names: Vec<String> = schema
-        .columns
-        .iter()
-        .map(|column| match [ID, TIME, OP, UID].contains(&&*column.name.to_lowercase()) {
-            true => format!("source_{}", column.name),
-            false => column.name.clone(),
-        })
-        .collect();
+    // Wormhole finds fields by their names in lower case, so no two may share one.
+    let mut taken: HashSet<String> = [ID, TIME, OP, UID].map(String::from).into();
+    let unique = |column: &Column| {
+        let mut name = column.name.clone();
+        while !taken.insert(name.to_lowercase()) {
+            name.insert_str(0, "source_");
+        }
+        name
+    };
+    let names: Vec<String> = schema.columns.iter().map(unique).collect();
     // Wormhole cannot convert a `jsonobject`.
     let kinds =
         schema.columns.iter().map(|column| if column.kind == ColumnType::Json { "string" } else { column.kind.name() });

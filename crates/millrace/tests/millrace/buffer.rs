@@ -131,3 +131,19 @@ fn a_second_process_is_refused_however_long_the_path() {
     site.run(&run).expect(1).says(&["in use by another Millrace process", &format!("process {}", daemon.0.id())]);
     daemon.stop();
 }
+
+#[test]
+fn what_was_read_from_standard_input_is_stored_at_a_stop_even_in_a_full_topic() {
+    let site =
+        Site::new(&format!("sources: {{ app: {{ type: stdin }} }}\n{SINK}topics: {{ app: {{ max_size: 64KiB }} }}"));
+    std::fs::create_dir(site.path("out")).unwrap();
+    site.write("input", numbered(0..20_000));
+    let mut command = site.command("run -c m.yaml");
+    command.stdin(std::fs::File::open(site.path("input")).unwrap());
+    let daemon = site.spawn(command);
+    site.wait_for_message("waiting: topic `app` is full", 1);
+    daemon.stop();
+    site.remove("out");
+    site.once();
+    assert_same(&site.read("out"), &numbered(0..20_000));
+}

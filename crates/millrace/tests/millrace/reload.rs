@@ -19,8 +19,9 @@ sinks:
 fn r1_a_corrected_sink_gets_the_backlog_whether_it_was_retrying_or_stuck() {
     for wrong in ["m.yaml/out", "pipe"] {
         let site = Site::new(&config("app", "paths: 'logs/*'", wrong));
-        // Nobody reads it, so a write blocks for ever.
         site.finish(site.here(Command::new("mkfifo")).arg("pipe")).expect(0);
+        // It is held open and never read, so a write blocks for ever.
+        let _reader = std::fs::File::options().read(true).write(true).open(site.path("pipe")).unwrap();
         site.append("logs/a.log", numbered(0..20_000));
         let daemon = site.start();
         site.wait_until("the backlog is stored", || site.stage("sink:copy")["pending"] == 20_000);

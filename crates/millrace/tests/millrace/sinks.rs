@@ -236,3 +236,25 @@ fn what_a_sink_refuses_goes_to_dead_once_with_its_origin() {
     let counts = world.store.report().unwrap().stage("sink:p").unwrap().counts.clone();
     assert_eq!((counts.taken, counts.done, counts.dead), (6, 4, 2));
 }
+
+#[test]
+fn a_former_path_a_locked_file_and_a_pipe_without_a_reader_are_left_alone() {
+    let site = Site::copying("paths: 'logs/*'");
+    site.append("logs/a.log", "one\n");
+    let daemon = site.start();
+    site.wait_until("it is committed", || site.stage("sink:copy")["done"] == 1);
+    drop(daemon);
+    site.append("out", "another sink's\n");
+    site.append("logs/a.log", "two\n");
+
+    site.write("m.yaml", site.read("m.yaml").replace("path: out", "path: new"));
+    site.finish(site.here(std::process::Command::new("mkfifo")).arg("new")).expect(0);
+    site.run("run -c m.yaml --once").expect(1).says(&["nobody reads this pipe"]);
+    site.remove("new");
+    let held = std::fs::File::create(site.path("new")).unwrap();
+    held.lock().unwrap();
+    site.run("run -c m.yaml --once").expect(1).says(&["is locked"]);
+    drop(held);
+    site.once();
+    assert_eq!([site.read("out"), site.read("new")], ["one\nanother sink's\n", "two\n"]);
+}

@@ -111,11 +111,18 @@ fn a_line_has_one_outcome_and_a_resent_letter_reaches_only_the_table_that_failed
     );
     assert_eq!(letter["header"]["dead.reason"], "table `numbers`, step 3 (save_as): column `n`: `2.5` is not a long");
 
-    site.write("m.yaml", fixed);
+    let renamed = fixed.replace("raw: {", "app: { renamed_from: raw,").replace("from: raw, ", "from: app, ");
+    site.write(
+        "m.yaml",
+        renamed
+            .replace("renamed_from: app", "renamed_from: raw")
+            .replace("numbers: {", "fixed: { renamed_from: numbers,"),
+    );
+    site.once();
     site.run("topic resend -c m.yaml").expect(0).says(&["sent 1 "]);
     site.run("topic resend -c m.yaml").expect(0).says(&["sent 0 "]);
     site.once();
-    assert_eq!(topic(&site, "numbers"), [json!({ "n": 2 }), json!({ "n": 2.5 })]);
+    assert_eq!(topic(&site, "fixed"), [json!({ "n": 2 }), json!({ "n": 2.5 })]);
     assert_eq!((topic(&site, "words").len(), site.read("out").lines().count()), (3, 5));
 }
 

@@ -475,3 +475,88 @@ fn an_event_is_timed_by_its_rule_its_line_the_line_before_or_the_clock() {
 fn a_glob_that_matches_nothing_says_so() {
     Site::copying("paths: ['logs/*.log', logs]").once().says(&["logs/*.log` matches no file", "matches only folders"]);
 }
+
+#[test]
+fn rotations_that_match_no_glob_are_found_even_if_the_file_was_empty_when_last_seen() {
+    for options in ["create\ncompress", "copytruncate", "create\nextension .log"] {
+        let site = Site::copying("paths: logs/app.log");
+        site.write("rotate.conf", format!("{} {{\nrotate 9\n{options}\n}}\n", site.path("logs/app.log").display()));
+        site.append("logs/app.log", "");
+        File::open(site.path("logs/app.log"))
+            .unwrap()
+            .set_modified(SystemTime::now() - Duration::from_secs(60))
+            .unwrap();
+        site.once();
+        for numbers in [0..50, 50..100] {
+            site.append("logs/app.log", numbered(numbers));
+            let Some(logrotate) = tool("logrotate") else { return };
+            site.finish(site.here(logrotate).args(["-f", "-s", "rotate.state", "rotate.conf"])).expect(0);
+        }
+        site.append("logs/app.log", numbered(100..150));
+        site.once();
+        assert_same(&site.read("out"), &numbered(0..150));
+    }
+}
+
+#[test]
+fn files_that_are_compressed_while_the_source_waits_arrive_once_and_in_order() {
+    let site = held_up("");
+    site.append("logs/app.log", numbered(0..3000));
+    let daemon = site.start();
+    site.wait_until("the source waits", || site.stage("source:app")["state"] == "waiting");
+    for round in 1..4 {
+        site.write(&format!("logs/app.log-2026120{round}.gz"), gzip(&site.read("logs/app.log")));
+        site.remove("logs/app.log");
+        site.append("logs/app.log", numbered(2900 + round * 100..3000 + round * 100));
+        site.wait_until("the new file is open", || daemon.open_files().iter().any(|file| file.ends_with("app.log")));
+    }
+    site.remove("out");
+    site.wait_for("out", &numbered(0..3300));
+    daemon.stop();
+    site.once();
+    assert_same(&site.read("out"), &numbered(0..3300));
+}
+
+#[test]
+fn a_gzip_that_takes_long_to_write_is_not_read_beside_its_original() {
+    let site = Site::copying("paths: 'logs/*'");
+    site.append("logs/app.log.1", numbered(0..20_000));
+    let daemon = site.start();
+    site.wait_for("out", &numbered(0..20_000));
+    let packed = gzip(&numbered(0..20_000));
+    for piece in packed.chunks(packed.len() / 40) {
+        site.append("logs/app.log.1.gz", piece);
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    site.remove("logs/app.log.1");
+    daemon.stop();
+    site.once();
+    assert_same(&site.read("out"), &numbered(0..20_000));
+}
+
+#[test]
+fn emptying_and_deleting_a_file_does_not_hold_up_the_next_of_its_name() {
+    let site = Site::copying("paths: 'logs/*'");
+    let _daemon = site.start();
+    for round in 0..8 {
+        site.append("logs/a.log", numbered(round..round + 1));
+        site.wait_for("out", &numbered(0..round + 1));
+        site.write("logs/a.log", "");
+        std::thread::sleep(Duration::from_millis(60 + 15 * round as u64));
+        site.remove("logs/a.log");
+    }
+}
+
+#[test]
+fn a_link_that_is_pointed_elsewhere_is_followed() {
+    let site = Site::copying("paths: 'logs/*'");
+    site.write("one/a", "");
+    for (round, folder) in ["one", "two"].into_iter().enumerate() {
+        std::os::unix::fs::symlink(site.path(&format!("{folder}/a")), site.path("logs/a.log")).unwrap();
+        site.append("logs/a.log", numbered(round..round + 1));
+        site.once();
+        site.remove("logs/a.log");
+        std::fs::rename(site.path("one"), site.path("two")).ok();
+    }
+    assert_eq!(site.read("out"), numbered(0..2));
+}

@@ -1,13 +1,12 @@
 //! `kv` and `csv`.
 
-use millrace_codecs::json::as_text;
 use millrace_model::options::{Invalid, List};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Compiled, Operator, names, required, short_form};
 use crate::columns::Column;
-use crate::row::{Cell, Context, Row, Stop, keep, settle};
+use crate::row::{Cell, Context, Row, Stop, settle};
 use crate::shape::{Shape, Slot};
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -45,16 +44,29 @@ impl KvStep {
     }
 }
 
-/// The length of the quoted text that `text` starts with, quotes included.
-fn quoted_len(text: &str) -> Option<usize> {
-    let quote = text.bytes().next().filter(|first| matches!(first, b'"' | b'\''))?;
-    let mut at = 1;
-    loop {
-        at += memchr::memchr2(quote, b'\\', text.as_bytes().get(at..)?)?;
-        if text.as_bytes()[at] == quote {
-            return Some(at + 1);
+impl Kv {
+    /// The length of the quoted text that `text` starts with, quotes included. A quote closes only at the end of a
+    /// pair. `open` has the quotes that were looked for in vain, since looking again would cost the square of the line.
+    fn quoted_len(&self, text: &str, open: &mut [bool; 2]) -> Option<usize> {
+        let quote = text.bytes().next().filter(|first| matches!(first, b'"' | b'\''))?;
+        let never_closes = Some(&mut open[usize::from(quote == b'"')]).filter(|known| !**known)?;
+        let (mut at, bytes) = (1, text.as_bytes());
+        while let Some(found) = bytes.get(at..).and_then(|rest| memchr::memchr2(quote, b'\\', rest)) {
+            at += found + 1;
+            match bytes[at - 1] {
+                b'\\' => at += 1,
+                _ if text[at..]
+                    .chars()
+                    .next()
+                    .is_none_or(|next| self.separators.contains(&next) || ",;)]".contains(next)) =>
+                {
+                    return Some(at);
+                }
+                _ => {}
+            }
         }
-        at += 2;
+        *never_closes = true;
+        None
     }
 }
 
@@ -63,7 +75,7 @@ impl Operator for Kv {
         let (source, first_new) = (self.column.position(row), row.len());
         let mut rest = self.column.read(row, cx).text;
         row.extend(self.fields.iter().map(|name| Cell::NULL.named(name)));
-        let (mut found, mut quotes_close) = (false, true);
+        let (mut found, mut open) = (false, [false; 2]);
         while !rest.is_empty() {
             let end = rest.find(&self.separators[..]).unwrap_or(rest.len());
             let mut next = end;
@@ -71,14 +83,15 @@ impl Operator for Kv {
             let window = &rest[..rest.ceil_char_boundary(end + self.assign.len())];
             if let Some(key_end) = window.find(&self.assign).filter(|key_end| *key_end <= end) {
                 let (key, start) = (rest[..key_end].trim(), key_end + self.assign.len());
-                let quoted = quotes_close.then(|| quoted_len(&rest[start..])).flatten();
-                // Once a quote is not closed, looking again for each later one would cost the square of the line.
-                quotes_close &= quoted.is_some() || !rest[start..].starts_with(['"', '\'']);
+                let quoted = self.quoted_len(&rest[start..], &mut open);
                 next = start
                     + quoted.unwrap_or_else(|| rest[start..].find(&self.separators[..]).unwrap_or(rest.len() - start));
                 let value = match &rest[start..next] {
                     value if quoted.is_none() => value.trim(),
-                    value if value.starts_with('"') => keep(as_text(value), cx.arena),
+                    // Other backslashes stay, as those of a Windows path must.
+                    value if value.contains("\\\"") => {
+                        cx.arena.alloc_str(&value[1..value.len() - 1].replace("\\\"", "\""))
+                    }
                     value => &value[1..value.len() - 1],
                 };
                 if self.fields.is_empty() && !key.is_empty() {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{Compiled, Operator, required, short_form};
 use crate::columns::Columns;
 use crate::regex::Regex;
-use crate::row::{Context, Row, Stop};
+use crate::row::{Cell, Context, Row, Stop};
 use crate::shape::Shape;
 
 trait Edit: Send + Sync + 'static {
@@ -20,9 +20,35 @@ fn each_column(columns: &List<String>, shape: &mut Shape, edit: impl Edit) -> Co
     Ok(Box::new(EachColumn(Columns::editable(columns, shape)?, edit)))
 }
 
+impl<E: Edit> EachColumn<E> {
+    /// Changes a value that is a piece of a JSON column's text.
+    fn edit_within<'a>(
+        &'a self,
+        parent: &mut Cell<'a>,
+        value: &'a str,
+        cx: &mut Context<'a, '_>,
+    ) -> Result<(), Stop<'a>> {
+        let (mut cell, start) = (Cell::json(value, cx.arena), value.as_ptr().addr() - parent.text.as_ptr().addr());
+        if !cell.is_null() {
+            cell.set(self.1.edit(cell.text, cx)?);
+            parent.text = cx.build(|out| {
+                out.extend_from_slice(&parent.text.as_bytes()[..start]);
+                cell.write_json(out);
+                out.extend_from_slice(&parent.text.as_bytes()[start + value.len()..]);
+            })?;
+        }
+        Ok(())
+    }
+}
+
 impl<E: Edit> Operator for EachColumn<E> {
     fn apply<'a>(&'a self, row: &mut Row<'a>, cx: &mut Context<'a, '_>) -> Result<(), Stop<'a>> {
-        let positions = self.0.locate(row, cx);
+        for column in &self.0.0 {
+            if let Some((at, value)) = column.position(row).is_none().then(|| column.nested(row)).flatten() {
+                self.edit_within(&mut row[at], value, cx)?;
+            }
+        }
+        let positions = self.0.locate(row, cx, false);
         for &at in &positions {
             if !row[at].is_null() {
                 let text = self.1.edit(row[at].text, cx)?;

@@ -80,6 +80,17 @@ impl RegexStep {
         if groups.is_empty() {
             groups.push((Slot::default(), vec![0]));
         }
+        // One piece in the place of a column is still that column.
+        if let [(slot, _)] = &mut groups[..]
+            && slot.name.is_empty()
+        {
+            slot.name = shape
+                .position(&column)
+                .map(|at| &*shape.slots[at].name)
+                .or(column.name().filter(|_| shape.open))
+                .unwrap_or_default()
+                .to_owned();
+        }
         Extract::compile(column, regex, groups, true, shape)
     }
 }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-use serde_json_path::JsonPath;
+use serde_json_path::{JsonPath, NormalizedPath, PathElement};
 
 use super::{Compiled, Operator, names, required, short_form};
 use crate::columns::Column;
@@ -98,6 +98,10 @@ struct Object {
 impl JsonStep {
     pub(crate) fn compile(self, shape: &mut Shape) -> Compiled {
         let (column, fields) = (Column::one(self.column.as_deref(), shape)?, names(&self.fields));
+        if let Some(query) = fields.iter().find(|name| name.starts_with("$.") || name.contains('[')) {
+            return Err(Invalid::new(format!("`{query}` is not a key or a dotted path"))
+                .help("write `a.0.b`, or use `json_path`"));
+        }
         shape.settle(&column, fields.iter().map(|name| Slot::new(name, ColumnType::Json)).collect())?;
         if fields.is_empty() {
             shape.open_up();
@@ -144,7 +148,7 @@ impl Operator for Object {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct JsonPathStep {
-    /// An RFC 9535 query, such as `$.items[0].id`. No result is null, and several are an array.
+    /// An RFC 9535 query, such as `$.items[0].id`. No result is null; a query that could have several gives an array.
     path: String,
     /// A name for the new column.
     name: String,
@@ -157,6 +161,8 @@ short_form!(JsonPathStep, path: String);
 struct Query {
     column: Column,
     path: JsonPath,
+    /// It could have several results, so even one is an array.
+    gives_list: bool,
     name: String,
 }
 
@@ -169,22 +175,47 @@ impl JsonPathStep {
             .map_err(|error| Invalid::new(format!("the path is not valid: {error}")).within("path"))?;
         let column = Column::one(self.column.as_deref(), shape)?;
         shape.settle(&Column::Body, vec![Slot::text(&self.name)])?;
-        Ok(Box::new(Query { column, path, name: self.name }))
+        let gives_list = rooted
+            .split(['\'', '"'])
+            .step_by(2)
+            .any(|unquoted| unquoted.contains(['*', '?', ':', ',']) || unquoted.contains(".."));
+        Ok(Box::new(Query { column, path, gives_list, name: self.name }))
     }
+}
+
+fn as_written<'a>(text: &'a str, location: &NormalizedPath<'_>) -> Option<&'a str> {
+    location.iter().try_fold(text.trim_ascii(), |text, step| match step {
+        PathElement::Index(index) => elements(text)?.get(*index).copied(),
+        PathElement::Name(name) => {
+            let mut found = None;
+            members(text, |key, value| found = Some(value).filter(|_| as_text(key) == *name).or(found))?;
+            found
+        }
+    })
 }
 
 impl Operator for Query {
     fn apply<'a>(&'a self, row: &mut Row<'a>, cx: &mut Context<'a, '_>) -> Result<(), Stop<'a>> {
-        let document = serde_json::from_str(self.column.read(row, cx).text);
+        let text = self.column.read(row, cx).text;
         let document: serde_json::Value =
-            document.map_err(|_| Stop::Miss("it is not JSON, or nests deeper than 128 levels"))?;
+            serde_json::from_str(text).map_err(|_| Stop::Miss("it is not JSON, or nests deeper than 128 levels"))?;
+        let found = self.path.query_located(&document);
+        let allowance = cx.allowance;
         let result = cx.build(|out| {
-            match &self.path.query(&document).all()[..] {
-                [] => Ok(()),
-                [one] => serde_json::to_writer(out, one),
-                several => serde_json::to_writer(out, several),
+            let is_list = !found.is_empty() && (self.gives_list || found.len() > 1);
+            out.extend(is_list.then_some(b'['));
+            for (index, node) in found.iter().enumerate() {
+                if out.len() > allowance {
+                    return;
+                }
+                out.extend((index > 0).then_some(b','));
+                // The tree rounds numbers, so a single value is taken from the text.
+                match (!is_list).then(|| as_written(text, node.location())).flatten() {
+                    Some(value) => write_raw(out, value),
+                    None => serde_json::to_writer(&mut *out, node.node()).unwrap_or(()),
+                }
             }
-            .ok();
+            out.extend(is_list.then_some(b']'));
         })?;
         row.push(Cell::json(result, cx.arena).named(&self.name));
         settle(row, None, row.len() - 1);
@@ -195,7 +226,7 @@ impl Operator for Query {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExcludeFieldStep {
-    /// Default: what Logstash adds, which is `path`, `@timestamp`, `@version`, `host`, `message` and `type`.
+    /// Keys or dotted paths. Default: what Logstash adds, which is `path`, `@timestamp`, `@version`, `host`, `message` and `type`.
     keys: List<String>,
     /// Default: 0.
     column: Option<String>,
@@ -216,20 +247,34 @@ impl ExcludeFieldStep {
     }
 }
 
+/// Writes an object without some keys or dotted paths. `None` if the text is no object.
+fn write_without(out: &mut Vec<u8>, object: &str, paths: &[&str]) -> Option<()> {
+    out.push(b'{');
+    let start = out.len();
+    members(object, |key, value| {
+        let name = as_text(key);
+        if paths.contains(&&*name) {
+            return;
+        }
+        out.extend((out.len() > start).then_some(b','));
+        out.extend(key.bytes().chain([b':']));
+        let below: Vec<&str> = paths.iter().filter_map(|path| path.strip_prefix(&*name)?.strip_prefix('.')).collect();
+        if below.is_empty() || !value.starts_with('{') {
+            write_raw(out, value)
+        } else {
+            write_without(out, value, &below).unwrap_or(())
+        }
+    })?;
+    out.push(b'}');
+    Some(())
+}
+
 impl Operator for Exclude {
     fn apply<'a>(&'a self, row: &mut Row<'a>, cx: &mut Context<'a, '_>) -> Result<(), Stop<'a>> {
         let cell = self.column.position(row).map(|at| &mut row[at]).ok_or(NOT_AN_OBJECT)?;
         let mut parsed = None;
-        let kept = cx.build(|out| {
-            out.push(b'{');
-            parsed = members(cell.text, |key, value| {
-                if !self.keys.iter().any(|excluded| *excluded == as_text(key)) {
-                    out.extend((out.len() > 1).then_some(b','));
-                    [key, ":", value].into_iter().for_each(|part| write_raw(out, part));
-                }
-            });
-            out.push(b'}');
-        })?;
+        let keys: Vec<&str> = self.keys.iter().map(String::as_str).collect();
+        let kept = cx.build(|out| parsed = write_without(out, cell.text, &keys))?;
         parsed.ok_or(NOT_AN_OBJECT)?;
         *cell = cell.holding(Cell::json(kept, cx.arena));
         Ok(())

@@ -43,7 +43,7 @@ impl SplitStep {
         let regex = |pattern: &str| Regex::new(pattern).map(|regex| Separator::Regex(Box::new(regex)));
         let separator = match (&self.separator[..], &self.regex) {
             ([], None) => Separator::WhiteSpace,
-            ([text], None) => Separator::Text(text.clone()),
+            ([text], None) => Separator::Text(if text == "\\t" { "\t".to_owned() } else { text.clone() }),
             (texts, None) => {
                 let mut longest_first = texts.to_vec();
                 longest_first.sort_by_key(|text| std::cmp::Reverse(text.len()));
@@ -106,7 +106,7 @@ impl Split {
 impl Operator for Split {
     fn apply<'a>(&'a self, row: &mut Row<'a>, cx: &mut Context<'a, '_>) -> Result<(), Stop<'a>> {
         // Last first, so that cutting one column does not move the next.
-        let positions = self.columns.locate(row, cx);
+        let positions = self.columns.locate(row, cx, true);
         for &at in &positions {
             let (cell, first_new) = (std::mem::replace(&mut row[at], Cell::NULL), row.len());
             match cell.is_null() {
@@ -180,7 +180,7 @@ fn join_at<T>(items: &mut Vec<T>, first: Option<usize>, joined: T, positions: &[
 impl Operator for Concat {
     fn apply<'a>(&'a self, row: &mut Row<'a>, cx: &mut Context<'a, '_>) -> Result<(), Stop<'a>> {
         let text = self.columns.join(row, cx, &self.separator)?;
-        let positions = self.columns.locate(row, cx);
+        let positions = self.columns.locate(row, cx, true);
         let first = self.columns.0.iter().find_map(|column| match column {
             Column::Range(from, to) => crate::columns::range(*from, *to, row.len()).next(),
             column => column.position(row),
@@ -190,6 +190,8 @@ impl Operator for Concat {
             (None, Some(first)) => row[first].holding(Cell::text(text)),
             (None, None) => Cell::text(text),
         };
+        let mut positions = positions;
+        positions.extend((0..row.len()).filter(|at| row[*at].open && Some(row[*at].name) == self.name.as_deref()));
         join_at(row, first, joined, &positions);
         cx.scratch.positions = positions;
         Ok(())

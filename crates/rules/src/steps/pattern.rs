@@ -88,8 +88,8 @@ impl Literal {
     /// Where it starts, if the line ends with it and perhaps some blanks.
     fn match_end(&self, line: &[u8]) -> Option<usize> {
         let trim = |line: &[u8]| line.iter().rposition(|byte| !is_blank(*byte)).map_or(0, |last| last + 1);
-        let mut end = trim(line);
-        for &wanted in self.text.trim_end().as_bytes().iter().rev() {
+        let mut end = if self.text.ends_with('\t') { line.len() } else { trim(line) };
+        for &wanted in self.text.trim_end_matches(' ').as_bytes().iter().rev() {
             match *line[..end].last()? {
                 byte if wanted == b' ' && is_blank(byte) => end = trim(&line[..end]),
                 byte if byte == wanted => end -= 1,
@@ -103,6 +103,8 @@ impl Literal {
 struct Pattern {
     column: Column,
     start: Literal,
+    /// Blanks at the start of the line are skipped, unless the one field is the whole line or tabs separate fields.
+    is_padded: bool,
     /// Each field's name, which is empty if it is not kept, and the text after it.
     fields: Vec<(String, Literal)>,
 }
@@ -119,7 +121,7 @@ impl PatternStep {
 }
 
 fn parse(text: &str, column: Column) -> Result<Pattern, Invalid> {
-    let mut pattern = Pattern { column, start: Literal::default(), fields: Vec::new() };
+    let mut pattern = Pattern { column, start: Literal::default(), is_padded: false, fields: Vec::new() };
     let mut chars = text.trim_end_matches('\n').chars().peekable();
     while let Some(c) = chars.next() {
         let is_first = pattern.fields.is_empty();
@@ -143,14 +145,15 @@ fn parse(text: &str, column: Column) -> Result<Pattern, Invalid> {
                 pattern.fields.push((if name == "_" { String::new() } else { name }, Literal::default()));
             }
             // A no-break space comes from copying the pattern off a web page.
-            ' ' | '\t' | '\u{a0}' => literal.extend((!literal.ends_with(' ')).then_some(' ')),
+            ' ' | '\u{a0}' => literal.extend((!literal.ends_with(' ')).then_some(' ')),
             c => literal.push(c),
         }
     }
     if pattern.fields.is_empty() {
         return Err(Invalid::new("the pattern has no field").help("name the parts to keep, as in `{level} {message}`"));
     }
-    pattern.start.text = pattern.start.text.trim_start().to_owned();
+    pattern.start.text = pattern.start.text.trim_start_matches(' ').to_owned();
+    pattern.is_padded = !text.contains('\t') && (pattern.fields.len() > 1 || !pattern.start.text.is_empty());
     pattern.start.missing = format!("it does not start with `{}`", pattern.start.text);
     for (name, literal) in &mut pattern.fields {
         let what = if literal.text == " " { "blank".to_owned() } else { format!("`{}`", literal.text) };
@@ -165,8 +168,7 @@ impl Operator for Pattern {
         let text = self.column.read(row, cx).text;
         let line = text.as_bytes();
         let count = self.fields.len();
-        // Padding before the first field is not part of it, unless the field is the whole line.
-        let padding = if count == 1 && self.start.text.is_empty() { 0 } else { skip_blanks(line, 0) };
+        let padding = if self.is_padded { skip_blanks(line, 0) } else { 0 };
         let mut at = self.start.match_at(line, padding, count == 1).ok_or(Stop::Miss(&self.start.missing))?;
         for (index, (name, after)) in self.fields.iter().enumerate() {
             let found = match count - index {

@@ -108,12 +108,21 @@ impl Operator for Xpath {
     fn apply<'a>(&'a self, row: &mut Row<'a>, cx: &mut Context<'a, '_>) -> Result<(), Stop<'a>> {
         let (source, first_new) = (self.column.position(row), row.len());
         let text = self.column.read(row, cx).text.trim_ascii();
+        let too_deep = || Stop::Error(format!("the XML nests deeper than {DEPTH_MAX} levels"));
+        // The parser's time grows with the square of the depth, so what is plainly too deep is refused before it.
+        let mut depths = text.split('<').scan(0usize, |depth, tag| {
+            let opens = tag.starts_with(char::is_alphabetic) && !tag.split('>').next()?.ends_with('/');
+            *depth = if tag.starts_with('/') { depth.saturating_sub(1) } else { *depth + usize::from(opens) };
+            Some(*depth)
+        });
+        if text.starts_with('<') && depths.any(|depth| depth > 16 * DEPTH_MAX) {
+            return Err(too_deep());
+        }
         // The parser has assertions that bad input could reach, and no line may stop a stage.
         let parsed =
             text.starts_with('<').then(|| std::panic::catch_unwind(|| sxd_document::parser::parse(text).ok()).ok());
         let package = parsed.flatten().flatten().ok_or(Stop::Miss("it is not XML"))?;
         let mut roots = package.as_document().root().children().into_iter().filter_map(|child| child.element());
-        let too_deep = || Stop::Error(format!("the XML nests deeper than {DEPTH_MAX} levels"));
         roots.try_for_each(|root| strip_namespaces(root, 1)).ok_or_else(too_deep)?;
         for (name, path) in &self.fields {
             let value =
