@@ -51,6 +51,8 @@ pub trait File: Send + Sync {
     /// Makes the contents durable. The name is not, until its folder is synced.
     fn sync(&self) -> io::Result<()>;
     fn stat(&self) -> io::Result<Stat>;
+    /// Says that the contents are not likely to be read again.
+    fn uncache(&self) {}
     /// Takes room on the disk for this length.
     fn allocate(&self, len: u64) -> io::Result<()>;
     /// Keeps other writers that ask the same out, until the file is closed. `false` if one is in.
@@ -162,6 +164,10 @@ impl File for OsFile {
     fn allocate(&self, len: u64) -> io::Result<()> {
         rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, len)
             .map_err(|errno| at(&self.path)(errno.into()))
+    }
+
+    fn uncache(&self) {
+        rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed).ok();
     }
 
     fn try_lock(&self) -> bool {

@@ -54,6 +54,8 @@ pub struct Partition {
     /// Segments that were closed since the last sync.
     closed: Vec<Box<dyn File>>,
     names_changed: bool,
+    /// The segments before this offset have been taken out of the page cache.
+    uncached: u64,
     /// Index entries for frames that are not synced yet, with the base of their segment.
     entries: Vec<(u64, index::Entry)>,
 }
@@ -63,7 +65,20 @@ impl Partition {
         let sealed = segments.last().is_none_or(|last| last.end != extent.end);
         let Extent { start, end, .. } = extent;
         let (closed, entries) = (Vec::new(), Vec::new());
-        Self { fs, dir, id, segments, start, end, tail: None, sealed, closed, names_changed: false, entries }
+        Self {
+            fs,
+            dir,
+            id,
+            segments,
+            start,
+            end,
+            tail: None,
+            sealed,
+            closed,
+            names_changed: false,
+            uncached: start.offset,
+            entries,
+        }
     }
 
     /// A partition with nothing in it. Its folder is made by the first append.
@@ -165,6 +180,16 @@ impl Partition {
             }
         }
         Ok(())
+    }
+
+    /// Frees the page cache of full segments that end at or before `offset`. Otherwise what has been shipped would
+    /// push out the pages of the very programs that wrote it.
+    pub fn uncache_before(&mut self, offset: u64) {
+        let full = &self.segments[..self.segments.len().saturating_sub(1)];
+        for segment in full.iter().filter(|segment| (self.uncached + 1..=offset).contains(&segment.end.offset)) {
+            self.fs.open(&segment.path(&self.dir), Open::Read).map(|file| file.uncache()).ok();
+        }
+        self.uncached = self.uncached.max(offset.min(full.last().map_or(0, |last| last.end.offset)));
     }
 
     /// Forgets the oldest `count` segments. Commit the new extent, and only then [`Partition::delete`] the files.

@@ -1,8 +1,7 @@
 //! Making the allocator the pool of batch buffers.
 //!
-//! By default glibc hands a freed batch back to the kernel at once, and the next batch then pays a page fault for
-//! every 4 KiB. Keeping freed memory, and returning it every few seconds instead, is measured in
-//! `docs/performance.md`.
+//! Left to itself, glibc returns some batches to the kernel while the work goes on, which costs page faults, and keeps
+//! the rest for ever once it has stopped. `docs/performance.md` gives the gain from turning that round.
 #![allow(unsafe_code)]
 
 pub fn keep_freed_buffers() {

@@ -7,6 +7,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use millrace_log::{Codec, Payload};
 use millrace_model::Counts;
 
+use super::partition::Log;
 use super::records::{self, PartitionKey};
 use super::writer::Writer;
 use super::{Core, TXN_BYTES};
@@ -179,7 +180,23 @@ impl Writer {
                 positions.insert((&lease.group, key), group.position);
             }
         }
+        let slowest = |key| {
+            view.partitions
+                .get(key)?
+                .groups
+                .values()
+                .filter(|group| group.pin.is_some())
+                .map(|group| group.position.offset)
+                .min()
+        };
+        let read: Vec<(PartitionKey, u64)> =
+            positions.keys().filter_map(|(_, key)| Some((*key, slowest(key)?))).collect();
         drop(view);
+        for (key, offset) in read {
+            if let Some(Log::Disk(partition)) = self.logs.get_mut(&key) {
+                partition.uncache_before(offset);
+            }
+        }
         self.stage(positions.into_iter().map(|((group, key), at)| records::put_cursor(group, key, at)));
         self.stage(state.into_iter().map(|(name, value)| (records::state_key(task, &name), value)));
         if !ledger.is_empty() {
