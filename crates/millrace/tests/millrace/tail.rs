@@ -163,6 +163,9 @@ fn t4_files_that_start_alike_are_each_read_in_full() {
     // A log that only ever got its banner is followed by another.
     site.remove("logs/c.log");
     append("logs/f.log", "x\ny\n");
+    // And a job that runs again writes the same lines under another name.
+    append("logs/g.log", &site.read("logs/e.log"));
+    site.remove("logs/e.log");
     site.once();
     assert_same(&sorted(&site.read("out")), &sorted(&expected));
 }

@@ -160,3 +160,29 @@ impl Status {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Trouble;
+
+    #[test]
+    fn a_wait_is_a_warning_until_it_has_lasted_a_minute() {
+        let waiting = Some(Trouble { since: 0, cause: "the disk is full".to_owned() });
+        let health = vec![Health { stage: "source:app".to_owned(), waiting, ..Health::default() }];
+        let mut status = Status {
+            pid: Some(1),
+            now: 59_999,
+            report: Report::default(),
+            health,
+            refused_reload: None,
+            store_failure: None,
+        };
+        assert_eq!((status.problems().len(), status.warnings().len()), (0, 1));
+        status.now = 60_000;
+        assert_eq!(
+            (status.problems(), status.warnings()),
+            (vec!["source:app has waited 60s: the disk is full".to_owned()], vec![])
+        );
+    }
+}

@@ -254,11 +254,10 @@ impl Follower {
         self.track_rotations(&record, Stamp::from(meta).modified() - 1, names::classify(&path).1, listings);
     }
 
-    /// Looks beside a file that is gone for a copy that no glob matches.
+    /// Looks beside a file that is gone for a copy that no glob matches. Each scan does so until the loss is
+    /// reported, since one can come just as the copy is being compressed.
     fn find_copy(&mut self, id: Id, listings: &mut Listings) {
-        let Some(record) =
-            self.files.get(id).map(|file| &file.record).filter(|record| record.gone.is_some_and(|gone| !gone.searched))
-        else {
+        let Some(record) = self.files.get(id).map(|file| &file.record).filter(|record| record.gone.is_some()) else {
             return;
         };
         if record.print.offset == 0 {

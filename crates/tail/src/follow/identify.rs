@@ -137,8 +137,9 @@ impl Follower {
         let named_alike =
             new.location().file_name().is_some_and(|name| name.as_bytes().starts_with(names::stem(record.location())));
         let rotated_copy = !same_file && (extends_name || (emptied && named_alike));
-        // A few equal lines can be a banner, so a short match needs a name or a form that rotation would give it.
-        let proven = record.print.offset >= HEAD as u64
+        // Equal lines can be a banner or a job that ran again, so a match also needs a name or a form that rotation
+        // would give it, and the more so the shorter it is.
+        let proven = (record.print.offset >= HEAD as u64 && (named_alike || same_file))
             || gzip
             || rotated_copy
             || (same_file && (new.identity.born != 0 || new.path == record.path));
