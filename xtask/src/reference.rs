@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 const INTRO: &str = "# Configuration reference
 
@@ -94,10 +94,21 @@ impl Page {
         match choices(&schema) {
             [] if schema.get("properties").is_some() => self.keys(&schema, true, ""),
             types @ [first, ..] if first.get("title").is_some() => {
-                for each in types {
+                let is_common =
+                    |(key, value): &(&String, &Value)| types.iter().all(|each| each["properties"][key] == **value);
+                let all = first["properties"].as_object().into_iter().flatten();
+                let common: Map<_, _> =
+                    all.filter(is_common).map(|(key, value)| (key.clone(), value.clone())).collect();
+                self.text += "\nBeside its `type`, each has these keys.\n";
+                self.keys(&json!({ "properties": common, "required": first["required"] }), true, "");
+                for mut each in types.iter().cloned() {
+                    each["properties"]
+                        .as_object_mut()
+                        .into_iter()
+                        .for_each(|own| own.retain(|key, _| !common.contains_key(key)));
                     self.text +=
-                        &format!("\n### `type: {}`\n\n{}\n", each["title"].as_str().unwrap_or_default(), about(each));
-                    self.keys(each, true, "");
+                        &format!("\n### `type: {}`\n\n{}\n", each["title"].as_str().unwrap_or_default(), about(&each));
+                    self.keys(&each, each["properties"].as_object().is_some_and(|own| own.len() > 1), "");
                 }
             }
             keyed @ [first, ..] if first.get("properties").is_some() => {

@@ -5,10 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::time::{self, Zone};
-use crate::{csv, json, ums, write_value};
+use crate::{Template, csv, flume, json, ums, write_value};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 pub enum Format {
     /// The body of a raw event.
     Text,
@@ -18,6 +18,10 @@ pub enum Format {
     Ums,
     /// A row, or a raw event's time, host and body, under a line of column names.
     Csv,
+    /// A raw event as `{name=value, name=value} body`.
+    HeaderAndText,
+    /// Raw events as Flume's `Event` records in an Avro container. Only for `file_roll`.
+    Avro,
 }
 
 /// How much may be written.
@@ -62,6 +66,10 @@ pub struct Encoder {
     pub system_columns: bool,
     /// The zone of UMS's times.
     pub zone: Zone,
+    /// What goes before each body in `text`.
+    pub prefix: Option<Template>,
+    /// Puts nothing after a body in `text` and `header_and_text`.
+    pub omits_newline: bool,
     /// Events whose bytes were not UTF-8, and so could not be kept as they were in JSON. For the caller to take.
     pub replaced: u64,
 }
@@ -160,10 +168,30 @@ impl Encoder {
 
     fn events(&mut self, events: &EventBatch, room: Room, out: &mut Vec<u8>) -> usize {
         match self.format {
-            None | Some(Format::Text) => room.fill(out, events.iter(), |out, event| {
-                out.extend_from_slice(event.body);
-                out.push(b'\n');
-            }),
+            None | Some(Format::Text) if self.prefix.is_none() && !self.omits_newline => {
+                room.fill(out, events.iter(), |out, event| {
+                    out.extend_from_slice(event.body);
+                    out.push(b'\n');
+                })
+            }
+            None | Some(Format::Text | Format::HeaderAndText) => {
+                let mut start = String::new();
+                room.fill(out, events.iter(), |out, event| {
+                    if self.format == Some(Format::HeaderAndText) {
+                        flume::write_headers(out, &event);
+                        out.push(b' ');
+                    } else if let Some(prefix) = &mut self.prefix {
+                        start.clear();
+                        prefix.render(&mut start, event.time, |out, name| {
+                            out.push_str(event.header(name).unwrap_or("-"))
+                        });
+                        out.extend_from_slice(start.as_bytes());
+                    }
+                    out.extend_from_slice(event.body);
+                    out.extend((!self.omits_newline).then_some(b'\n'));
+                })
+            }
+            Some(Format::Avro) => room.fill(out, events.iter(), |out, event| flume::write_avro(out, &event)),
             Some(Format::Json | Format::Ums) => room.fill(out, events.iter(), |out, event| {
                 self.replaced += u64::from(json::write_event(out, &event));
                 out.push(b'\n');

@@ -1,12 +1,55 @@
-//! Light sinks and interceptors, a module each.
+//! Light sources, sinks and interceptors, a module for each protocol.
 
-mod file;
+mod avro;
+mod beats;
+mod exec;
+mod files;
+mod generate;
+mod http;
+mod intercept;
+mod listen;
+mod local;
+mod netcat;
 mod output;
-mod select;
+mod rpc;
 mod stdout;
+mod syslog;
+mod tcp;
+#[cfg(test)]
+mod testing;
+mod thrift;
 
 use millrace_runtime::Registry;
 
+pub use crate::avro::client as avro_client;
+pub use crate::rpc::Client;
+pub use crate::thrift::client as thrift_client;
+
 pub fn register(registry: Registry) -> Registry {
-    registry.sink::<file::File>().sink::<stdout::Stdout>().interceptor::<select::Drop>().interceptor::<select::Filter>()
+    let registry = registry
+        .source::<avro::AvroSource>()
+        .source::<beats::Beats>()
+        .source::<exec::ExecSource>()
+        .source::<generate::Seq>()
+        .source::<generate::Stress>()
+        .source::<http::HttpSource>()
+        .source::<netcat::Netcat>()
+        .source::<syslog::Syslog>()
+        .source::<tcp::Tcp>()
+        .source::<thrift::Scribe>()
+        .source::<thrift::ThriftSource>()
+        .sink::<avro::AvroSink>()
+        .sink::<exec::ExecSink>()
+        .sink::<files::File>()
+        .sink::<files::FileRoll>()
+        .sink::<http::HttpSink>()
+        .sink::<local::Logger>()
+        .sink::<local::Null>()
+        .sink::<stdout::Stdout>()
+        .sink::<thrift::ThriftSink>();
+    intercept::register(registry)
+}
+
+fn bad_input(why: impl Into<String>) -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::InvalidData, why.into())
 }

@@ -54,7 +54,7 @@ impl Sink for Stdout {
             }
             written => written.map_err(|error| format!("cannot write to standard output: {error}"))?,
         }
-        Ok(Written { taken, rejected: Vec::new() })
+        Ok(Written::taken(taken))
     }
 
     fn prepare(&mut self, txn: &mut Txn) -> Result<(), Failure> {

@@ -10,8 +10,11 @@
 //! So whatever lies beyond the committed length is ours and will be written again, and recovery cuts it. Recovery
 //! cuts only a file whose identity and last committed bytes match; any other is left as it is.
 
+mod buckets;
 mod roll;
+mod series;
 mod writer;
 
+pub use buckets::{Bucket, Buckets, Layout, SaveKey};
 pub use roll::Roll;
-pub use writer::{FileWriter, Save};
+pub use series::Series;

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use crate::Roll;
 
-type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+pub type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 /// Commits the writer's state at once.
 pub type Save = Box<dyn Fn(Vec<u8>) -> Result<()> + Send>;
@@ -70,6 +70,7 @@ fn folder(path: &Path) -> &Path {
 pub struct FileWriter {
     fs: Arc<dyn Fs>,
     roll: Roll,
+    is_text: bool,
     save: Save,
     state: State,
     file: Option<Box<dyn File>>,
@@ -82,9 +83,16 @@ pub struct FileWriter {
 
 impl FileWriter {
     /// Recovers from the last committed state, and opens `path`.
-    pub fn open(fs: Arc<dyn Fs>, path: &Path, roll: Roll, stored: Option<&[u8]>, save: Save) -> Result<Self> {
+    pub fn open(
+        fs: Arc<dyn Fs>,
+        path: &Path,
+        roll: Roll,
+        is_text: bool,
+        stored: Option<&[u8]>,
+        save: Save,
+    ) -> Result<Self> {
         let state = stored.map(postcard::from_bytes).transpose()?.unwrap_or_default();
-        let mut writer = Self { fs, roll, save, state, file: None, dirty: false, full: false, restarts: 0 };
+        let mut writer = Self { fs, roll, is_text, save, state, file: None, dirty: false, full: false, restarts: 0 };
         // Another sink may have had a former path since, so that is never cut.
         writer.state.closed |= writer.state.path != path;
         match writer.recover() {
@@ -98,6 +106,31 @@ impl FileWriter {
         }
         writer.attach()?;
         Ok(writer)
+    }
+
+    /// Brings a file that will not be written again in line with its last committed state. One outside `root` is from
+    /// a former configuration, and is never cut.
+    pub fn settle(fs: Arc<dyn Fs>, stored: &[u8], root: &str) -> Result<()> {
+        let mut state: State = postcard::from_bytes(stored)?;
+        let is_former = !state.path.to_string_lossy().starts_with(root);
+        state.closed |= is_former;
+        let (roll, save) = (Roll::default(), Box::new(|_| Ok(())));
+        let mut writer =
+            Self { fs, roll, is_text: true, save, state, file: None, dirty: false, full: false, restarts: 0 };
+        match writer.recover() {
+            Err(error) if is_former => warn!(%error, "the sink's former file could not be tidied up"),
+            recovered => recovered?,
+        }
+        Ok(())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.state.path
+    }
+
+    /// Whether it holds lines, and is to be renamed when its time is up.
+    pub fn awaits_roll(&self) -> bool {
+        self.roll.every.is_some() && self.state.file.as_ref().is_some_and(|written| written.begun.is_some())
     }
 
     fn save(&self) -> Result<()> {
@@ -152,7 +185,7 @@ impl FileWriter {
             return Ok(());
         }
         // Our first line must not run on from someone else's last.
-        let unfinished = tail(&*file, stat.len)?.last().is_some_and(|last| *last != b'\n');
+        let unfinished = self.is_text && tail(&*file, stat.len)?.last().is_some_and(|last| *last != b'\n');
         if unfinished {
             file.append(b"\n")?;
         }

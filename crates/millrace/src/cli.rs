@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::agent::args::{AgentArgs, ClientArgs, Surroundings};
+
 /// Collects logs, keeps them safe, and turns them into typed tables.
 ///
 /// Results go to standard output and messages to standard error. The exit status is 0 when done, 1 when something
@@ -19,8 +21,15 @@ pub struct Cli {
 pub enum Command {
     /// Runs a pipeline until it is stopped; reloads when the file changes, and on SIGHUP
     Run(RunArgs),
-    /// Validates a configuration without touching any path that it names
+    /// Runs an agent of a Flume properties file, as `flume-ng agent` does
+    #[command(alias = "node")]
+    Agent(Box<AgentArgs>),
+    /// Sends lines to an Avro source, as `flume-ng avro-client` does
+    AvroClient(ClientArgs),
+    /// Validates YAML or a Flume file without touching any path, host or command that it names
     Check(CheckArgs),
+    /// Prints an agent of a Flume file as YAML
+    Convert(ConvertArgs),
     /// Applies a configuration's tables to log files, and keeps no state
     Parse(ParseArgs),
     /// Shows the ledger, lag and disk use; exits 1 if a stage is failing or has waited a minute
@@ -29,6 +38,9 @@ pub enum Command {
     Topic(TopicArgs),
     /// Prints the JSON Schema of the configuration, for editors
     Schema,
+    /// Prints the version in flume-ng's five lines
+    #[command(hide = true)]
+    Version,
 }
 
 /// How a report is printed.
@@ -59,13 +71,29 @@ pub struct RunArgs {
 }
 
 #[derive(Args)]
-#[group(required = true, multiple = false)]
 pub struct CheckArgs {
     /// The configuration, or `-` for standard input
+    #[arg(required_unless_present = "config", conflicts_with = "config")]
     pub file: Option<PathBuf>,
     /// The same, as `run` takes it
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, short_alias = 'f', value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// The agent of a Flume file [default: each of them]
+    #[arg(short, long)]
+    pub name: Option<String>,
+    #[command(flatten)]
+    pub surroundings: Surroundings,
+}
+
+#[derive(Args)]
+pub struct ConvertArgs {
+    /// The Flume file; `-` or none is standard input
+    pub file: Option<PathBuf>,
+    /// The agent [default: the only one]
+    #[arg(short, long)]
+    pub name: Option<String>,
+    #[command(flatten)]
+    pub surroundings: Surroundings,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -111,9 +139,13 @@ pub struct FolderArgs {
     /// The data folder [default: the configuration's, else $STATE_DIRECTORY, else `data`]
     #[arg(long, value_name = "DIR", global = true)]
     pub data_dir: Option<PathBuf>,
+    /// The agent, if the configuration is a Flume file with several
+    #[arg(long, global = true)]
+    pub name: Option<String>,
 }
 
 #[derive(Args)]
+#[command(mut_arg("name", |name| name.short('n')))]
 pub struct StatusArgs {
     #[command(flatten)]
     pub folder: FolderArgs,
@@ -185,6 +217,7 @@ pub enum TopicCommand {
     /// Deletes the position of a stage, or a topic, that the configuration no longer has
     Forget {
         /// A stage as `status` names it, or a topic
+        #[arg(id = "forgotten", value_name = "NAME")]
         name: String,
     },
     /// Sends each dead letter back, once, to the table or sink that failed on it

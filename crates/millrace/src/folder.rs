@@ -10,13 +10,19 @@ use millrace_log::fs::OsFs;
 use millrace_pipeline::Secrets;
 use millrace_runtime::ConfigFile;
 use millrace_runtime::control::{self, Admin, Refusal, Reply, Request, Status};
-use millrace_topics::{Embedded, FolderError, Store, SystemClock};
+use millrace_topics::{Embedded, Extras, FolderError, Layout, OpenShelf, Store, SystemClock};
 
+use crate::agent::file::FlumeFile;
 use crate::cli::FolderArgs;
 use crate::{Misuse, registry};
 
 /// How long to wait for a command that holds the folder for a moment, or for a process that is starting or ending.
 const PATIENCE: Duration = Duration::from_secs(3);
+
+#[cfg(feature = "databases")]
+const OPEN_SHELF: Option<OpenShelf> = Some(millrace_databases::open_shelf);
+#[cfg(not(feature = "databases"))]
+const OPEN_SHELF: Option<OpenShelf> = None;
 
 pub fn resolve(flag: Option<&Path>, configured: Option<&Path>, base: &Path) -> PathBuf {
     // systemd gives a list.
@@ -27,13 +33,19 @@ pub fn resolve(flag: Option<&Path>, configured: Option<&Path>, base: &Path) -> P
 }
 
 /// Opens a folder, unless `while_held` has an answer first.
-fn open_or<T>(path: &Path, mut while_held: impl FnMut() -> Result<Option<T>>) -> Result<Result<Arc<Embedded>, T>> {
+fn open_or<T>(
+    path: &Path,
+    layout: &Layout,
+    mut while_held: impl FnMut() -> Result<Option<T>>,
+) -> Result<Result<Arc<Embedded>, T>> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         if let Some(answer) = while_held()? {
             return Ok(Err(answer));
         }
-        match Embedded::open(Arc::new(OsFs), path, Arc::new(SystemClock)) {
+        let dirs = layout.topics.iter().filter_map(|(name, topic)| Some((name.clone(), topic.dir.clone()?))).collect();
+        match Embedded::open_with(Arc::new(OsFs), path, Arc::new(SystemClock), Extras { dirs, open_shelf: OPEN_SHELF })
+        {
             Err(FolderError::InUse(_)) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(20)),
             opened => return Ok(Ok(Arc::new(opened.map_err(|error| anyhow!("{error}"))?))),
         }
@@ -41,9 +53,9 @@ fn open_or<T>(path: &Path, mut while_held: impl FnMut() -> Result<Option<T>>) ->
 }
 
 /// Takes hold of a folder, to run a pipeline in it.
-pub fn hold(path: &Path) -> Result<Arc<Embedded>> {
+pub fn hold(path: &Path, layout: &Layout) -> Result<Arc<Embedded>> {
     let holder = || Ok(control::call(path, &Request::Status, &[]).ok().flatten().and_then(Result::ok));
-    open_or(path, holder)?.map_err(|(reply, _)| match reply {
+    open_or(path, layout, holder)?.map_err(|(reply, _)| match reply {
         Reply::Status(status) => {
             anyhow!("{} (it is process {})", FolderError::InUse(path.to_owned()), status.pid.unwrap_or(0))
         }
@@ -61,6 +73,10 @@ pub struct Client {
 impl Client {
     pub fn new(args: &FolderArgs) -> Result<Self> {
         let config = args.config.as_deref().map(ConfigFile::open);
+        let recognise = |config| FlumeFile::recognise(config, args.name.is_some(), &Default::default());
+        if let Some(file) = config.as_ref().filter(|_| args.data_dir.is_none()).map(recognise).transpose()?.flatten() {
+            return Ok(Self { path: file.data_dir(args.name.as_deref())?, config: None, opened: None });
+        }
         let configured = config
             .as_ref()
             .filter(|_| args.data_dir.is_none())
@@ -96,7 +112,7 @@ impl Client {
                     control::call(&self.path, &request, data)
                         .with_context(|| format!("cannot reach the process that holds {}", self.path.display()))
                 };
-                let store = match open_or(&self.path, ask)? {
+                let store = match open_or(&self.path, &Layout::default(), ask)? {
                     Ok(store) => store,
                     Err(answer) => return answer.map_err(refused),
                 };

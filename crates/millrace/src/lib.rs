@@ -1,10 +1,12 @@
 //! The command line. It fills the registry and wires the other crates together.
 
+mod agent;
 mod check;
 mod cli;
 mod folder;
 mod grid;
 mod ledger;
+mod log;
 mod memory;
 mod parse;
 mod run;
@@ -48,11 +50,17 @@ fn say(text: impl std::fmt::Display) {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(agent::args::normalise(std::env::args_os().collect()));
     memory::keep_freed_buffers();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    if !matches!(cli.command, Command::Agent(_) | Command::AvroClient(_)) {
+        log::init();
+    }
     let result = match cli.command {
         Command::Run(args) => run::run(&args),
+        Command::Agent(args) => agent::agent(&args),
+        Command::AvroClient(args) => agent::client::avro_client_command(&args),
+        Command::Convert(args) => agent::file::convert(&args),
+        Command::Version => agent::version(),
         Command::Check(args) => check::check(&args),
         Command::Parse(args) => parse::parse(&args),
         Command::Status(args) => ledger::status(&args),
@@ -61,6 +69,7 @@ pub fn main() -> ExitCode {
     };
     result.unwrap_or_else(|error| match error.downcast::<Misuse>() {
         Ok(misuse) => {
+            log::copy_to_file(&misuse.0);
             say(misuse);
             ExitCode::from(2)
         }
@@ -73,7 +82,9 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            say(format_args!("error: {error:#}\n"));
+            let message = format!("error: {error:#}\n");
+            log::copy_to_file(&message);
+            say(message);
             ExitCode::FAILURE
         }
     })

@@ -1,7 +1,7 @@
 //! `run`: signals, reload, and knowing when to stop.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,28 +11,80 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use millrace_log::fs::OsFs;
 use millrace_pipeline::Secrets;
-use millrace_runtime::control::{Server, Status};
-use millrace_runtime::{ConfigFile, Engine, Progress, Registry, World};
+use millrace_runtime::control::{Admin, Server, Status};
+use millrace_runtime::{ConfigFile, Engine, Loaded, Plan, Progress, World};
 use millrace_topics::{StoreError, SystemClock};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use tracing::{error, info};
 
-use crate::cli::RunArgs;
-use crate::{Misuse, folder, ledger, memory, registry, say};
+use crate::agent::file::FlumeFile;
+use crate::cli::{ReportFormat, RunArgs};
+use crate::{Misuse, folder, ledger, log, memory, registry, say};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How often the configuration is looked at, in ticks.
 const CONFIG_TICKS: u32 = 3;
 const RELEASE_MEMORY_TICKS: u32 = 30;
 
-struct Signals {
+/// Where a running pipeline's plan comes from.
+pub trait Configuration {
+    fn describe(&self) -> String;
+
+    /// Looks for a change, and takes it.
+    fn has_changed(&mut self) -> bool;
+
+    fn reread(&mut self);
+
+    /// Says its warnings, and gives the plan and its data folder. The error is every problem, ready to print.
+    fn load(&mut self) -> Result<(Plan, PathBuf), String>;
+
+    /// What was last loaded is running.
+    fn applied(&mut self) {}
+}
+
+struct Yaml<'a>(ConfigFile, Option<&'a Path>);
+
+impl Configuration for Yaml<'_> {
+    fn describe(&self) -> String {
+        self.0.path().display().to_string()
+    }
+
+    fn has_changed(&mut self) -> bool {
+        self.0.has_changed()
+    }
+
+    fn reread(&mut self) {
+        self.0.reread();
+    }
+
+    fn load(&mut self) -> Result<(Plan, PathBuf), String> {
+        let Loaded { value: plan, warnings } = self.0.plan(&registry(), Secrets::Read)?;
+        say(warnings);
+        let folder = folder::resolve(self.1, plan.data_dir.as_deref(), &self.0.base());
+        Ok((plan, folder))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub once: bool,
+    /// Whether it exits when its sources have all ended and are drained.
+    pub ends: bool,
+    pub format: ReportFormat,
+}
+
+pub struct Signals {
     stop: Arc<AtomicBool>,
     reload: Arc<AtomicBool>,
 }
 
 impl Signals {
-    fn register() -> io::Result<Self> {
+    pub fn is_stopping(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+
+    pub fn register() -> io::Result<Self> {
         let signals = Self { stop: Arc::default(), reload: Arc::default() };
         for signal in [SIGTERM, SIGINT] {
             // A second one ends the process at once, which is as safe as any crash.
@@ -47,26 +99,46 @@ impl Signals {
 }
 
 pub fn run(args: &RunArgs) -> Result<ExitCode> {
-    let (signals, registry) = (Signals::register()?, registry());
-    let mut config = ConfigFile::open(&args.config);
-    let loaded = config.plan(&registry, Secrets::Read).map_err(Misuse)?;
-    say(loaded.warnings);
+    let (signals, config) = (Signals::register()?, ConfigFile::open(&args.config));
+    if FlumeFile::recognise(&config, false, &Default::default())?.is_some() {
+        return Err(Misuse::error(
+            "this is a Flume file; run it with `millrace agent -n NAME -f FILE`, or `convert` it",
+        ));
+    }
+    let manner = Manner { once: args.once, ends: true, format: args.format };
+    serve(&mut Yaml(config, args.data_dir.as_deref()), &signals, manner, |_, _| Ok(()))
+}
+
+/// `started` is called once the pipeline runs, with how things stood just before.
+pub fn serve(
+    config: &mut dyn Configuration,
+    signals: &Signals,
+    args: Manner,
+    started: impl FnOnce(Admin, Status) -> Result<()>,
+) -> Result<ExitCode> {
+    let (plan, path) = config.load().map_err(Misuse)?;
     let descriptors = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors }).ok();
 
-    let path = folder::resolve(args.data_dir.as_deref(), loaded.value.data_dir.as_deref(), &config.base());
-    let world =
-        World { store: folder::hold(&path)?, fs: Arc::new(OsFs), clock: Arc::new(SystemClock), once: args.once };
-    let mut engine = Engine::start(world, loaded.value).map_err(|error| match error {
+    let world = World {
+        store: folder::hold(&path, &plan.layout)?,
+        fs: Arc::new(OsFs),
+        clock: Arc::new(SystemClock),
+        once: args.once,
+    };
+    let before = Admin::new(world.store.clone(), world.clock.clone()).status().map_err(anyhow::Error::from_boxed)?;
+    let mut engine = Engine::start(world, plan).map_err(|error| match error {
         StoreError::Refused(why) => Misuse::error(why),
         other => other.into(),
     })?;
+    config.applied();
+    started(engine.admin(), before)?;
     // A full disk has no room even for the socket's name, and must not keep the pipeline from draining it.
     let start_server = |engine: &Engine| Server::start(&path, engine.admin());
     let mut server =
         start_server(&engine).inspect_err(|error| error!("cannot open the control socket: {error}; retrying")).ok();
     if !args.once {
-        info!(config = %args.config.display(), data_dir = %path.display(), "running");
+        info!(config = %config.describe(), data_dir = %path.display(), "running");
     }
 
     let bar =
@@ -74,7 +146,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let (mut gave_up, mut ticks, mut next_tick) = (false, 0u32, Instant::now());
     while !signals.stop.load(Ordering::Relaxed) && !engine.sinks_closed() {
         let is_tick = Instant::now() >= next_tick;
-        let ending = engine.sources_finished();
+        let ending = args.ends && engine.sources_finished();
         if ending || (args.once && is_tick) {
             let progress = engine.progress().context("the data folder is failing")?;
             gave_up = progress.stuck && args.once;
@@ -91,7 +163,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
                 config.reread();
             }
             if asked || (!args.once && ticks % CONFIG_TICKS == 0 && config.has_changed()) {
-                reload(&mut engine, &config, &registry, args, &path);
+                reload(&mut engine, config, &path);
             }
             if ticks % RELEASE_MEMORY_TICKS == 0 {
                 memory::release_freed_buffers();
@@ -110,19 +182,22 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     Ok(if (failed && !was_told) || (args.once && was_told) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn reload(engine: &mut Engine, config: &ConfigFile, registry: &Registry, args: &RunArgs, folder: &Path) {
-    let result = config.plan(registry, Secrets::Read).and_then(|loaded| {
-        say(loaded.warnings);
-        if folder::resolve(args.data_dir.as_deref(), loaded.value.data_dir.as_deref(), &config.base()) != folder {
-            return Err("error: `data_dir` can change only with a restart\n".to_owned());
+fn reload(engine: &mut Engine, config: &mut dyn Configuration, running_in: &Path) {
+    let result = config.load().and_then(|(plan, folder)| {
+        if folder != running_in {
+            return Err(format!(
+                "error: the data folder would be {}, and `data_dir` can change only with a restart\n",
+                folder.display()
+            ));
         }
-        engine.apply(loaded.value).map_err(|error| format!("error: {error}\n"))
+        engine.apply(plan).map(|()| config.applied()).map_err(|error| format!("error: {error}\n"))
     });
     match &result {
         Ok(()) => info!("reloaded the configuration"),
         Err(why) => {
             error!("the configuration was refused, and the old one keeps running");
             say(why);
+            log::copy_to_file(why);
         }
     }
     engine.set_refused_reload(result.err());
@@ -139,7 +214,7 @@ fn show(bar: &ProgressBar, progress: Progress) {
 }
 
 /// Prints the ledger and what went wrong, and returns whether anything did.
-fn report(status: &Status, args: &RunArgs, stdout_is_taken: bool) -> Result<bool> {
+fn report(status: &Status, args: Manner, stdout_is_taken: bool) -> Result<bool> {
     // The ledger is the result of a single run, unless the rows are.
     let (mut stdout, mut stderr) = (io::stdout(), io::stderr());
     let out: &mut dyn Write = if args.once && !stdout_is_taken { &mut stdout } else { &mut stderr };

@@ -21,6 +21,19 @@ impl Batch {
         }
     }
 
+    /// Takes up to `count` events or rows off the front, for reading.
+    pub fn split_front(&mut self, count: usize) -> Self {
+        match self {
+            Self::Events(events) => Self::Events(events.split_front(count)),
+            Self::Rows(rows) => {
+                let front = Self::Rows(rows.slice(0, count.min(rows.len())));
+                *self = self.skip(count);
+                front
+            }
+            Self::Control(_) => self.clone(),
+        }
+    }
+
     /// The batch without its first `count` events or rows.
     pub fn skip(&self, count: usize) -> Self {
         match self {
@@ -53,4 +66,14 @@ pub struct Origin {
     pub offset: u64,
     /// The position of the first row within that record.
     pub row: u32,
+}
+
+impl Origin {
+    /// The origin of what follows the first `count` events or rows of this batch.
+    pub fn after(self, count: usize, batch: &Batch) -> Self {
+        match batch {
+            Batch::Rows(_) => Self { row: self.row + count as u32, ..self },
+            _ => Self { offset: self.offset.wrapping_add(count as u64), ..self },
+        }
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Millis, varint};
+use crate::{Millis, Origin, varint};
 
 /// Bytes that do not hold what their format says.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +22,9 @@ pub struct Shared {
     pub zone: Option<String>,
     /// Set on a resent dead letter: the one table or sink that may take it.
     pub only_for: Option<String>,
+    /// Where the first event was first stored, if another Millrace sent the batch. Stored after the other fields.
+    #[serde(skip)]
+    pub origin: Option<Origin>,
 }
 
 impl Shared {
@@ -65,16 +68,27 @@ impl<'a> Event<'a> {
     }
 
     pub fn header(&self, name: &str) -> Option<&'a str> {
-        let own = self.own_headers().filter(|(key, _)| *key == name).last();
-        own.map(|(_, value)| value).or_else(|| self.shared.header(name))
+        let (mut rest, mut found) = (self.own_headers().0, None);
+        while let Some((key, value)) = varint::take_bytes(&mut rest).zip(varint::take_bytes(&mut rest)) {
+            if key == Some(name.as_bytes()) {
+                found = Some(value);
+            }
+        }
+        found.map(text).or_else(|| self.shared.header(name))
     }
 
     /// The shared headers that the event does not override, and then its own.
-    pub fn headers(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+    pub fn headers(&self) -> impl Iterator<Item = (&'a str, &'a str)> + Clone + use<'a> {
         let own = self.own_headers();
         let shared = self.shared.headers.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         shared.filter(move |(key, _)| !own.into_iter().any(|(name, _)| name == *key)).chain(own)
     }
+}
+
+/// Only a foreign producer can write a header that is not text; the stored bytes stay as they are.
+#[inline]
+fn text(bytes: Option<&[u8]>) -> &str {
+    str::from_utf8(bytes.unwrap_or_default()).unwrap_or("\u{fffd}")
 }
 
 /// An event's own headers, in order.
@@ -85,8 +99,6 @@ impl<'a> Iterator for Headers<'a> {
     type Item = (&'a str, &'a str);
 
     fn next(&mut self) -> Option<Self::Item> {
-        // Only a foreign producer can write a header that is not text; the stored bytes stay as they are.
-        let text = |bytes: Option<&'a [u8]>| str::from_utf8(bytes.unwrap_or_default()).unwrap_or("\u{fffd}");
         Some((text(varint::take_bytes(&mut self.0)?), text(varint::take_bytes(&mut self.0)?)))
     }
 }
@@ -150,21 +162,48 @@ impl EventBatch {
 
     /// The batch without its first `count` events.
     pub fn skip(&self, count: usize) -> Self {
-        if count == 0 {
-            return self.clone();
+        let mut rest = self.clone();
+        rest.split_front(count);
+        if count > 0 { rest.retain(|_| true) } else { rest }
+    }
+
+    /// Takes up to `count` events off the front, and copies nothing. What is left is for reading, not for storing,
+    /// since its records are no longer numbered from 0.
+    pub fn split_front(&mut self, count: usize) -> Self {
+        let count = count.min(self.len());
+        let mut rest = if count == self.len() { &[][..] } else { &self.records[..] };
+        (0..count).map_while(|_| varint::take_bytes(&mut rest)).for_each(drop);
+        let records = self.records.split_to(self.records.len() - rest.len());
+        let front = Self { records, count: count as u32, shared: self.shared.clone(), ..*self };
+        self.count -= front.count;
+        if let Some(origin) = self.shared.origin {
+            self.shared_mut().origin = Some(Origin { offset: origin.offset.wrapping_add(count as u64), ..origin });
         }
-        let mut seen = 0;
-        self.retain(|_| {
-            seen += 1;
-            seen > count
-        })
+        front
     }
 
     /// The events that `keep` accepts.
     pub fn retain(&self, mut keep: impl FnMut(&Event<'_>) -> bool) -> Self {
-        let mut builder = EventsBuilder::with_capacity(self.records.len());
-        self.iter().filter(|event| keep(event)).for_each(|event| builder.push_event(&event));
-        builder.finish(self.shared.clone())
+        self.rebuild(|event, out| {
+            if keep(event) {
+                out.push_event(event);
+            }
+        })
+    }
+
+    /// A batch with the same shared headers, of what `each` pushes for each event.
+    pub fn rebuild(&self, mut each: impl FnMut(&Event<'_>, &mut EventsBuilder)) -> Self {
+        let (mut builder, mut one_for_one) = (EventsBuilder::with_capacity(self.records.len()), true);
+        for (event, index) in self.iter().zip(1..) {
+            each(&event, &mut builder);
+            one_for_one &= builder.count == index;
+        }
+        let mut batch = builder.finish(self.shared.clone());
+        // An origin counts events from the first.
+        if !one_for_one && batch.shared.origin.is_some() {
+            batch.shared_mut().origin = None;
+        }
+        batch
     }
 }
 
@@ -278,11 +317,7 @@ impl EventsBuilder {
             + sized(body)
             + varint::len(count)
             + headers.clone().map(|(name, value)| sized(name.as_bytes()) + sized(value.as_bytes())).sum::<usize>();
-        let put = |out: &mut Vec<u8>, bytes: &[u8]| {
-            varint::push(out, bytes.len() as i64);
-            out.extend_from_slice(bytes);
-        };
-        let out = &mut self.records;
+        let (out, put) = (&mut self.records, varint::push_bytes);
         varint::push(out, size as i64);
         out.push(0);
         varint::push(out, time_delta);

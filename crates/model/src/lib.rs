@@ -6,15 +6,17 @@ mod ipc;
 mod ledger;
 mod namespace;
 pub mod options;
+mod packer;
 mod rows;
 mod rows_builder;
 mod schema;
-mod varint;
+pub mod varint;
 
 pub use batch::{Batch, Control, Origin};
 pub use events::{Event, EventBatch, EventsBuilder, Headers, Malformed, Shared};
 pub use ledger::Counts;
 pub use namespace::Namespace;
+pub use packer::Packer;
 pub use rows::{ColumnView, Hosts, Op, Rows, Value};
 pub use rows_builder::RowsBuilder;
 pub use schema::{Column, ColumnType, OPEN_COLUMNS, TableSchema};

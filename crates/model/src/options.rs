@@ -29,6 +29,11 @@ impl Invalid {
         self
     }
 
+    /// The same, unless it has a place already.
+    pub fn or_within(self, key: impl fmt::Display) -> Self {
+        if self.path.is_empty() { self.within(key) } else { self }
+    }
+
     /// Says that the fault lies within this key or list position.
     pub fn within(mut self, key: impl fmt::Display) -> Self {
         self.path.insert(0, key.to_string());
@@ -247,27 +252,46 @@ impl<T: JsonSchema> JsonSchema for List<T> {
 }
 
 /// A map that keeps the order in which it was written.
-#[derive(Debug, Clone, Default, PartialEq, Eq, JsonSchema)]
-#[schemars(with = "std::collections::BTreeMap<String, String>", inline)]
-pub struct Pairs(pub Vec<(String, String)>);
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pairs<T = String>(pub Vec<(String, T)>);
 
-impl<'de> Deserialize<'de> for Pairs {
+impl<T> Default for Pairs<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for Pairs<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        format!("Map_of_{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        std::collections::BTreeMap::<String, T>::json_schema(generator)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Pairs<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor;
+        struct Visitor<T>(PhantomData<T>);
 
-        impl<'de> de::Visitor<'de> for Visitor {
-            type Value = Pairs;
+        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Visitor<T> {
+            type Value = Pairs<T>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a map of names to text")
             }
 
-            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Pairs, A::Error> {
+            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Pairs<T>, A::Error> {
                 std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Pairs)
             }
         }
 
-        deserializer.deserialize_map(Visitor)
+        deserializer.deserialize_map(Visitor(PhantomData))
     }
 }
 
@@ -293,4 +317,11 @@ pub fn resolve_path(base: &std::path::Path, path: &std::path::Path) -> std::path
         }
     }
     resolved
+}
+
+/// Whether a name fits a pattern in which `*` is any text.
+pub fn fits(pattern: &str, name: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
+    name.strip_prefix(start)
+        .is_some_and(|name| (0..=name.len()).filter_map(|at| name.get(at..)).any(|end| fits(rest, end)))
 }

@@ -1,4 +1,4 @@
-//! Kafka's zigzag variable-length integers.
+//! Zigzag variable-length integers, as Kafka and Avro write them.
 
 #[inline]
 fn zigzag(value: i64) -> u64 {
@@ -22,6 +22,7 @@ pub fn pack(value: i64) -> (u64, u32) {
     (word | rest << (8 * len), len + 1)
 }
 
+#[inline]
 pub fn push(out: &mut Vec<u8>, value: i64) {
     let mut rest = zigzag(value);
     while rest >= 0x80 {
@@ -29,6 +30,13 @@ pub fn push(out: &mut Vec<u8>, value: i64) {
         rest >>= 7;
     }
     out.push(rest as u8);
+}
+
+/// Writes a length and that many bytes.
+#[inline]
+pub fn push_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    push(out, bytes.len() as i64);
+    out.extend_from_slice(bytes);
 }
 
 #[inline(always)]

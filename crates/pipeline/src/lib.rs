@@ -6,6 +6,8 @@
 mod de;
 mod node;
 mod options;
+mod plugins;
+mod print;
 mod problem;
 mod secrets;
 mod yaml;
@@ -39,6 +41,11 @@ impl Entry {
         Self { name: key.text().to_owned(), place: key.place, node: node.clone() }
     }
 
+    /// Options that stand alone, outside any pipeline.
+    pub fn unnamed(node: Node) -> Self {
+        Self { name: String::new(), place: node.place, node }
+    }
+
     /// Reads all its options as one value.
     pub fn read<T: serde::de::DeserializeOwned>(&self) -> Result<T, Problem> {
         de::read(std::marker::PhantomData, &self.node).map_err(de::Error::into_problem)
@@ -69,9 +76,17 @@ pub struct Pipeline {
 impl Pipeline {
     /// Reads a YAML file's bytes. `base` is its folder. What is wrong goes to `problems`, and the rest is returned.
     pub fn from_yaml(bytes: &[u8], base: &Path, secrets: Secrets, problems: &mut Problems) -> Self {
-        let mut pipeline = Self { base: base.to_owned(), ..Self::default() };
-        let Some(mut root) = problems.keep(yaml::parse(bytes)) else { return pipeline };
+        let Some(mut root) = problems.keep(yaml::parse(bytes)) else {
+            return Self { base: base.to_owned(), ..Self::default() };
+        };
         secrets::substitute(&mut root, base, secrets, problems);
+        Self::from_tree(root, base, problems)
+    }
+
+    /// From the tree that a YAML file would give, for another front end.
+    pub fn from_tree(mut root: Node, base: &Path, problems: &mut Problems) -> Self {
+        let mut pipeline = Self { base: base.to_owned(), ..Self::default() };
+        plugins::load(&mut root, base, problems);
         let Some(sections) = problems.keep(entries(&root, "a configuration")) else { return pipeline };
         for section in sections {
             let list = match &*section.name {
@@ -104,7 +119,9 @@ impl Pipeline {
                 }
             };
             for entry in problems.keep(entries(&section.node, &format!("`{}`", section.name))).unwrap_or_default() {
-                let checked = check_name(&entry.name).map_err(|invalid| Problem::from_invalid(entry.place, invalid));
+                // Options for the topics that sources make as they run are given under a pattern.
+                let name = if section.name == "topics" { entry.name.replace('*', "_") } else { entry.name.clone() };
+                let checked = check_name(&name).map_err(|invalid| Problem::from_invalid(entry.place, invalid));
                 list.extend(problems.keep(checked).map(|()| entry));
             }
         }

@@ -41,7 +41,59 @@ impl Node {
         Self { kind, place, secret: Secret::None }
     }
 
-    pub(crate) fn text(&self) -> &str {
+    pub fn scalar(text: impl Into<String>, place: Place) -> Self {
+        Self::new(Kind::Scalar(text.into()), place)
+    }
+
+    /// A value that messages and printed YAML show as `written`.
+    pub fn secret(text: &str, written: &str, place: Place) -> Self {
+        Self { secret: Secret::Filled { written: written.to_owned() }, ..Self::scalar(text, place) }
+    }
+
+    pub fn list(items: Vec<Self>, place: Place) -> Self {
+        Self::new(Kind::List(items), place)
+    }
+
+    /// An empty map.
+    pub fn map(place: Place) -> Self {
+        Self::new(Kind::Map(Vec::new()), place)
+    }
+
+    /// How a secret is written.
+    pub fn written(&self) -> Option<&str> {
+        if let Secret::Filled { written } = &self.secret { Some(written) } else { None }
+    }
+
+    pub fn place(&self) -> Place {
+        self.place
+    }
+
+    /// Whether it is a map or a list with nothing in it.
+    pub fn is_empty(&self) -> bool {
+        self.size() == 1 && !matches!(self.kind, Kind::Scalar(_))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let Kind::Map(pairs) = &self.kind else { return None };
+        pairs.iter().find(|(name, _)| name.text() == key).map(|(_, value)| value)
+    }
+
+    /// Sets a key of a map, if there is a value.
+    pub fn set(&mut self, key: &str, value: impl Into<Option<Self>>) {
+        let (Kind::Map(pairs), Some(value)) = (&mut self.kind, value.into()) else { return };
+        match pairs.iter_mut().find(|(name, _)| name.text() == key) {
+            Some((_, old)) => *old = value,
+            None => pairs.push((Self::scalar(key, value.place), value)),
+        }
+    }
+
+    pub fn with(mut self, key: &str, value: impl Into<Option<Self>>) -> Self {
+        self.set(key, value);
+        self
+    }
+
+    /// A scalar's text, and otherwise nothing.
+    pub fn text(&self) -> &str {
         if let Kind::Scalar(text) = &self.kind { text } else { "" }
     }
 

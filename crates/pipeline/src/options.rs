@@ -60,9 +60,16 @@ impl<'a> Options<'a> {
             };
         let entry = |item: &Node| match &item.kind {
             Kind::Map(pairs) if pairs.len() == 1 => Ok(Entry::new(&pairs[0].0, &pairs[0].1)),
+            Kind::Scalar(_) => Ok(Entry::new(item, &Node::map(item.place))),
             _ => Err(Problem::at(item.place, format!("each item of `{key}` is one name with its options under it"))),
         };
         items.iter().map(entry).collect()
+    }
+
+    /// Reads a key that holds a map of names, each with options of its own.
+    pub fn take_entries(&mut self, key: &'static str) -> Result<Vec<Entry>, Problem> {
+        self.known.push(key);
+        self.node.get(key).map_or(Ok(Vec::new()), |node| crate::entries(node, &format!("`{key}`")))
     }
 
     /// Fails if a key is left that nobody took.

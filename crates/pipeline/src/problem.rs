@@ -10,6 +10,8 @@ use crate::node::{Node, Place, Secret};
 pub enum Severity {
     Error,
     Warning,
+    /// Nothing is wrong, but a person may want to know.
+    Note,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,6 +35,10 @@ impl Problem {
     pub fn warning(mut self) -> Self {
         self.severity = Severity::Warning;
         self
+    }
+
+    pub fn note(message: impl Into<String>) -> Self {
+        Self { severity: Severity::Note, ..Self::at(Place::default(), message) }
     }
 
     pub fn from_invalid(place: Place, invalid: Invalid) -> Self {
@@ -63,7 +69,9 @@ pub struct Problems(Vec<Problem>);
 
 impl Problems {
     pub fn push(&mut self, problem: Problem) {
-        self.0.push(problem);
+        if !self.0.contains(&problem) {
+            self.0.push(problem);
+        }
     }
 
     /// The value, or else `None` with the problem recorded.
@@ -72,7 +80,11 @@ impl Problems {
     }
 
     pub fn has_errors(&self) -> bool {
-        self.0.iter().any(|problem| problem.severity == Severity::Error)
+        self.first_error().is_some()
+    }
+
+    pub fn first_error(&self) -> Option<&str> {
+        self.0.iter().find(|problem| problem.severity == Severity::Error).map(|problem| &*problem.message)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -81,12 +93,25 @@ impl Problems {
 
     /// Each problem with its line of the file, in the file's order.
     pub fn render(&self, file: &str, bytes: &[u8]) -> String {
-        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        self.render_files(&[(file.to_owned(), encoding_rs::UTF_8.decode(bytes).0.into_owned())])
+    }
+
+    /// The same for several files, given by name and text, whose lines were numbered in one run.
+    pub fn render_files(&self, files: &[(String, String)]) -> String {
         let mut problems: Vec<&Problem> = self.0.iter().collect();
-        problems.sort_by_key(|problem| problem.place);
+        problems.sort_by_key(|problem| (problem.severity == Severity::Note, problem.place));
         let mut out = String::new();
         for Problem { place: Place { line, column }, severity, message, help } in problems {
-            let severity = if *severity == Severity::Error { "error" } else { "warning" };
+            let severity = format!("{severity:?}").to_lowercase();
+            let (mut line, mut rest) = (*line, files);
+            while let [(_, text), later @ ..] = rest
+                && let count = text.lines().count()
+                && !later.is_empty()
+                && line > count
+            {
+                (line, rest) = (line - count, later);
+            }
+            let Some((file, text)) = rest.first() else { continue };
             match line.checked_sub(1).map(|index| text.lines().nth(index).unwrap_or_default()) {
                 None => writeln!(out, "{severity}: {file}: {message}"),
                 Some(source) => {

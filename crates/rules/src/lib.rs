@@ -10,6 +10,7 @@ mod condition;
 mod dialect;
 mod output;
 mod regex;
+mod replacement;
 mod row;
 mod shape;
 mod steps;
@@ -17,6 +18,7 @@ mod table;
 
 pub use condition::{Conditions, LineTest};
 pub use regex::{Matcher, Regex};
+pub use replacement::Replacement;
 pub use row::{Cell, Scratch};
 pub use steps::Step;
 pub use table::{Outcome, Rules, RulesConfig, StepResult, Trace, Worker};

@@ -49,6 +49,11 @@ impl Regex {
             .or_else(|invalid| Self::native(pattern.to_owned()).map_err(|_| invalid))
     }
 
+    /// One that must match all of the text.
+    pub fn whole(pattern: &str) -> Result<Self, Invalid> {
+        Self::native(format!("^(?:{}\\E)\\z", Self::new(pattern)?.translated))
+    }
+
     /// From a pattern in PCRE2's own dialect.
     pub(crate) fn native(translated: String) -> Result<Self, Invalid> {
         static IDS: AtomicU64 = AtomicU64::new(0);

@@ -25,6 +25,7 @@ fn apply(rules: &Rules, line: &str) -> String {
         headers: vec![("host".into(), "h1".into())],
         zone: Some("UTC".into()),
         only_for: None,
+        origin: None,
     }));
     let schema = TableSchema {
         namespace: Namespace::for_log("a.b.c.d", 0).unwrap(),

@@ -43,6 +43,15 @@ impl ConfigFile {
         Self { path: path.to_owned(), contents: read(path), unsettled: None }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The error is ready to print.
+    pub fn bytes(&self) -> Result<&[u8], String> {
+        self.contents.as_deref().map_err(String::clone)
+    }
+
     /// The folder that relative paths start from.
     pub fn base(&self) -> PathBuf {
         let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -84,7 +93,7 @@ impl ConfigFile {
         secrets: Secrets,
         make: impl FnOnce(&Pipeline, &mut Problems) -> T,
     ) -> Result<Loaded<T>, String> {
-        let bytes = self.contents.as_ref().map_err(String::clone)?;
+        let bytes = self.bytes()?;
         let mut problems = Problems::default();
         let pipeline = Pipeline::from_yaml(bytes, &self.base(), secrets, &mut problems);
         let value = make(&pipeline, &mut problems);
@@ -94,7 +103,7 @@ impl ConfigFile {
 
     /// The data folder that the file names. A mistake elsewhere in it must not keep a person from `status`.
     pub fn data_dir(&self) -> Result<Option<PathBuf>, String> {
-        let bytes = self.contents.as_ref().map_err(String::clone)?;
+        let bytes = self.bytes()?;
         Ok(Pipeline::from_yaml(bytes, &self.base(), Secrets::Read, &mut Problems::default()).data_dir)
     }
 

@@ -44,12 +44,21 @@ impl<'a> DeadLetters<'a> {
             (PARTITION, &partition),
             ("dead.offset", &offset),
         ];
-        let headers = event.own_headers().chain(headers).chain(target.map(|target| (FOR, target)));
+        let first = event.shared().origin.map(|Origin { incarnation, partition, offset, .. }| {
+            format!("{incarnation}/{partition}/{}", offset.wrapping_add(index as u64))
+        });
+        let more =
+            first.as_deref().map(|first| ("dead.origin", first)).into_iter().chain(target.map(|target| (FOR, target)));
+        let headers = event.own_headers().chain(headers).chain(more);
         self.builder.push_full(event.body, event.time, event.key, headers);
     }
 
     /// The batch for `_dead`, given what the failed events shared.
     pub fn finish(mut self, shared: &Shared) -> Result<Packed, Malformed> {
-        Packed::new(&Batch::Events(self.builder.finish(Arc::new(Shared { only_for: None, ..shared.clone() }))))
+        Packed::new(&Batch::Events(self.builder.finish(Arc::new(Shared {
+            only_for: None,
+            origin: None,
+            ..shared.clone()
+        }))))
     }
 }

@@ -1,5 +1,6 @@
 //! A running pipeline.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,8 +8,9 @@ use millrace_topics::{Report, StoreError, StoreKind};
 use parking_lot::Mutex;
 
 use crate::control::{Admin, Live};
-use crate::plan::Kind;
-use crate::supervisor::{Running, Stop};
+use crate::plan::{Kind, Stage};
+use crate::stage::Stop;
+use crate::supervisor::Running;
 use crate::{Health, Monitor, Plan, World};
 
 /// How long a task gets to finish its step.
@@ -52,6 +54,9 @@ impl Engine {
     /// Switches to another plan. Stages that it leaves unchanged go on undisturbed. If it is refused, the old plan
     /// goes on.
     pub fn apply(&mut self, plan: Plan) -> Result<(), StoreError> {
+        let stored = self.world.store.report()?.topics.into_iter().filter(|topic| topic.items > 0 && !topic.is_table);
+        let made = stored.map(|topic| topic.name).chain(self.made()).collect();
+        let plan = plan.with_topics(&made).map_err(StoreError::Refused)?;
         let same = |task: &Running| {
             plan.stages
                 .iter()
@@ -60,9 +65,16 @@ impl Engine {
         let (kept, changed) = std::mem::take(&mut self.tasks).into_iter().partition(same);
         self.tasks = kept;
         Running::stop_all(changed, Stop::Reload, PATIENCE);
-        let configured = self.world.store.configure(&plan.layout);
-        if configured.is_ok() {
-            self.plan = plan;
+        let is_new = |stage: &&Arc<Stage>| self.tasks.iter().all(|task| task.stage().name != stage.name);
+        let start = |stage: &Arc<Stage>| {
+            stage.start(self.world.once).map_err(|failure| std::io::Error::other(format!("{}: {failure}", stage.name)))
+        };
+        let started = plan.stages.iter().filter(is_new).try_for_each(start).map_err(StoreError::Io);
+        let configured = started.and_then(|()| self.world.store.configure(&plan.layout));
+        match configured {
+            Ok(()) => self.plan = plan,
+            // The old stages take their ports back as they open.
+            Err(_) => plan.stages.iter().filter(is_new).for_each(|stage| stage.stop()),
         }
         for stage in &self.plan.stages {
             if self.tasks.iter().all(|task| task.stage().name != stage.name) {
@@ -73,6 +85,15 @@ impl Engine {
         }
         self.live.lock().monitors = self.tasks.iter().map(|task| task.monitor().clone()).collect();
         configured
+    }
+
+    /// The topics that running sources have named after headers.
+    fn made(&self) -> BTreeSet<String> {
+        self.tasks
+            .iter()
+            .filter_map(|task| task.stage().router())
+            .flat_map(|router| router.made.lock().clone())
+            .collect()
     }
 
     pub fn plan(&self) -> &Plan {
@@ -90,8 +111,11 @@ impl Engine {
     }
 
     /// Does what is due by the clock. Call it several times a second.
-    pub fn maintain(&self) {
-        let result = self.world.store.maintain();
+    pub fn maintain(&mut self) {
+        let mut result = self.world.store.maintain();
+        if result.is_ok() && self.made().iter().any(|topic| !self.plan.layout.topics.contains_key(topic)) {
+            result = self.apply(self.plan.clone());
+        }
         let mut live = self.live.lock();
         let failure = result.err().map(|error| error.to_string());
         if let Some(cause) = failure.as_ref().filter(|_| live.store_failure != failure) {
@@ -124,8 +148,10 @@ impl Engine {
         let mut progress = Progress { drained: true, stuck: true, ..Progress::default() };
         for (is_source, health) in &health {
             let ledger = report.stage(&health.stage).cloned().unwrap_or_default();
-            let unread =
-                report.groups.iter().any(|group| group.group == health.stage && group.pins && group.offset < group.end);
+            let unread = report
+                .groups
+                .iter()
+                .any(|group| group.stages.contains(&health.stage) && group.pins && group.offset < group.end);
             if *is_source {
                 progress.taken += ledger.counts.taken;
                 progress.unread_bytes += health.gauges.get(Monitor::UNREAD_BYTES).unwrap_or(&0);
@@ -149,6 +175,8 @@ impl Engine {
         let (sources, readers) = std::mem::take(&mut self.tasks).into_iter().partition(|task| task.stage().is_source());
         self.tasks = readers;
         Running::stop_all(sources, Stop::Exit, PATIENCE);
+        // What was acknowledged early is not shown to the sinks until it is synced.
+        self.world.store.flush()?;
         let volatile = self.plan.layout.topics.values().any(|topic| topic.store == StoreKind::Memory);
         let deadline = Instant::now() + if volatile { DRAIN_MEMORY } else { DRAIN };
         while Instant::now() < deadline && self.progress().is_ok_and(|progress| !progress.drained && !progress.stuck) {

@@ -1,5 +1,6 @@
 //! How a task is doing right now. Unlike the ledger, none of this is stored.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -29,6 +30,10 @@ pub struct Health {
     /// What a person should know, such as a glob that matches nothing. By subject.
     pub notices: BTreeMap<String, String>,
     pub gauges: BTreeMap<String, u64>,
+    /// What has happened since the stage was started, such as `connections opened`. A member of a group has its name
+    /// and a slash in front.
+    #[serde(default)]
+    pub counters: BTreeMap<String, u64>,
     /// It has been opened, and has taken a step.
     pub started: bool,
     /// A source that will have no more, or a sink that can take no more.
@@ -37,7 +42,7 @@ pub struct Health {
 
 /// A task's way to report its [`Health`]. Each change is logged once.
 #[derive(Debug, Clone, Default)]
-pub struct Monitor(Arc<Mutex<Health>>);
+pub struct Monitor(Arc<Mutex<Health>>, Option<Arc<str>>);
 
 /// Returns what to log, if that is new.
 fn remember<'a>(messages: &mut BTreeMap<String, String>, subject: &str, message: &'a str) -> Option<&'a str> {
@@ -52,7 +57,7 @@ impl Monitor {
     pub const UNREAD_BYTES: &str = "bytes to read";
 
     pub fn new(stage: &str) -> Self {
-        Self(Arc::new(Mutex::new(Health { stage: stage.to_owned(), ..Health::default() })))
+        Self(Arc::new(Mutex::new(Health { stage: stage.to_owned(), ..Health::default() })), None)
     }
 
     pub fn health(&self) -> Health {
@@ -90,7 +95,22 @@ impl Monitor {
         self.0.lock().gauges.insert(name.to_owned(), value);
     }
 
+    pub fn count(&self, name: &str, count: u64) {
+        let name = self.1.as_ref().map_or(name.into(), |part| Cow::Owned(format!("{part}/{name}")));
+        let counters = &mut self.0.lock().counters;
+        match counters.get_mut(&*name) {
+            Some(total) => *total += count,
+            None => drop(counters.insert(name.into_owned(), count)),
+        }
+    }
+
+    /// The same monitor, with counters of its own.
+    pub(crate) fn part(&self, name: &str) -> Self {
+        Self(self.0.clone(), Some(name.into()))
+    }
+
     pub(crate) fn fail(&self, now: Millis, cause: String) {
+        self.count("failures", 1);
         let mut health = self.0.lock();
         if health.failing.as_ref().is_none_or(|old| old.cause != cause) {
             error!(stage = %health.stage, "{cause}; retrying");

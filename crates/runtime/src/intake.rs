@@ -1,11 +1,14 @@
 //! The way from a source into its topics.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use millrace_codecs::time::Zone;
-use millrace_model::{BATCH_BYTES, Batch, Counts, DEAD, EventBatch, EventsBuilder, Millis, Shared};
+use millrace_model::{BATCH_BYTES, Batch, Counts, DEAD, Event, EventBatch, EventsBuilder, Millis, Shared};
 use millrace_topics::{Packed, Txn};
 
+use crate::Monitor;
+use crate::route::Router;
 use crate::stage::{Failure, Interceptor};
 use crate::stamp::{Stamper, TimeRule};
 
@@ -14,16 +17,36 @@ use crate::stamp::{Stamper, TimeRule};
 pub struct Labels {
     /// This machine as `host`, the configured headers, and the zone.
     pub shared: Shared,
+    /// Whether Millrace adds headers of its own accord.
+    pub default_headers: bool,
+    host_is_default: bool,
     rule: Arc<TimeRule>,
     zone: Zone,
 }
 
 impl Labels {
-    pub(crate) fn new(headers: &[(String, String)], rule: TimeRule, zone: Option<Zone>) -> Self {
+    pub(crate) fn new(headers: &[(String, String)], default_headers: bool, rule: TimeRule, zone: Option<Zone>) -> Self {
         let mut shared = Shared { zone: zone.as_ref().map(|zone| zone.name().to_owned()), ..Shared::default() };
-        shared.set_header("host", rustix::system::uname().nodename().to_string_lossy());
+        if default_headers {
+            shared.set_header("host", rustix::system::uname().nodename().to_string_lossy());
+        }
         headers.iter().for_each(|(name, value)| shared.set_header(name, value));
-        Self { shared, rule: Arc::new(rule), zone: zone.unwrap_or_default() }
+        let host_is_default = default_headers && headers.iter().all(|(name, _)| name != "host");
+        Self { shared, default_headers, host_is_default, rule: Arc::new(rule), zone: zone.unwrap_or_default() }
+    }
+
+    /// With no headers at all.
+    pub fn bare(zone: Option<Zone>) -> Self {
+        Self::new(&[], false, TimeRule::None, zone)
+    }
+
+    /// What the events of a sender share.
+    pub fn for_peer(&self, peer: IpAddr) -> Shared {
+        let mut shared = self.shared.clone();
+        if self.host_is_default {
+            shared.set_header("host", peer.to_canonical().to_string());
+        }
+        shared
     }
 
     pub fn stamper(&self, now: Millis) -> Stamper {
@@ -33,22 +56,44 @@ impl Labels {
 
 impl Default for Labels {
     fn default() -> Self {
-        Self::new(&[], TimeRule::None, None)
+        Self::new(&[], true, TimeRule::None, None)
     }
 }
 
 /// The options that all sources have, checked.
 pub(crate) struct IntakePlan {
-    pub topics: Vec<String>,
+    pub router: Router,
     pub labels: Labels,
     pub interceptors: Vec<Box<dyn Interceptor>>,
+}
+
+/// What an interceptor does beside changing and dropping events.
+pub struct Effects<'a> {
+    pub now: Millis,
+    /// For notes.
+    pub ledger: &'a mut Counts,
+    /// How many more events than one it made of an event, in all.
+    pub added: u64,
+    stage: &'a str,
+    dead: EventsBuilder,
+}
+
+impl Effects<'_> {
+    /// Sends an event to `_dead`. The interceptor leaves it out of its result.
+    pub fn reject(&mut self, event: &Event<'_>, reason: &str) {
+        let headers = event.headers().chain([("dead.stage", self.stage), ("dead.reason", reason)]);
+        self.dead.push_full(event.body, event.time, event.key, headers);
+    }
 }
 
 /// What a source fills during one poll.
 pub struct Intake<'a> {
     pub(crate) plan: &'a IntakePlan,
     pub(crate) stage: &'a str,
+    pub(crate) monitor: &'a Monitor,
     pub(crate) budget: usize,
+    /// How many more events its topics have the capacity for.
+    pub(crate) room: usize,
     /// What was offered, which counts even if an interceptor drops it.
     pub(crate) offered: usize,
     pub txn: &'a mut Txn,
@@ -62,12 +107,21 @@ impl Intake<'_> {
     }
 
     pub fn has_room(&self) -> bool {
-        self.offered.max(self.txn.bytes()) < self.budget
+        self.room > 0 && self.offered.max(self.txn.bytes()) < self.budget
+    }
+
+    pub fn bytes_left(&self) -> usize {
+        self.budget.saturating_sub(self.offered.max(self.txn.bytes()))
+    }
+
+    /// How many more events to add at most, where the source has the choice.
+    pub fn events_left(&self) -> usize {
+        self.room
     }
 
     /// How much input to put into one batch.
     pub fn batch_bytes(&self) -> usize {
-        BATCH_BYTES.min(self.budget / 2)
+        BATCH_BYTES.min(self.budget / 2).min(self.room.max(16).saturating_mul(256))
     }
 
     pub fn now(&self) -> Millis {
@@ -80,17 +134,46 @@ impl Intake<'_> {
 
     /// Adds events. Batches with the same `route` stay in order.
     pub fn emit(&mut self, mut events: EventBatch, route: u32) -> Result<(), Failure> {
-        let taken = events.len() as u64;
-        self.offered += events.records().len();
-        for interceptor in &self.plan.interceptors {
-            events = interceptor.apply(events, &mut self.txn.ledger);
+        if events.is_empty() {
+            return Ok(());
         }
-        let ledger = &mut self.txn.ledger;
+        let mut taken = events.len() as u64;
+        self.offered += events.records().len();
+        self.monitor.count("events received", taken);
+        let (now, stage, dead) = (self.now(), self.stage, EventsBuilder::default());
+        let mut effects = Effects { now, ledger: &mut self.txn.ledger, added: 0, stage, dead };
+        for interceptor in &self.plan.interceptors {
+            events = interceptor.apply(events, &mut effects)?;
+        }
+        let routed = self.plan.router.route(events.clone());
+        let mut refused = routed.refused.iter().peekable();
+        for (index, event) in events.iter().enumerate().take_while(|_| !routed.refused.is_empty()) {
+            refused.next_if(|(at, _)| *at == index).inspect(|(_, reason)| effects.reject(&event, reason));
+        }
+        let Effects { added, mut dead, ledger, .. } = effects;
+        let done = (events.len() - routed.refused.len()) as u64 - routed.unrouted;
+        taken += added;
+        ledger.note("events that interceptors added", added);
         ledger.taken += taken;
-        ledger.done += events.len() as u64;
-        ledger.filtered += taken - events.len() as u64;
-        let packed = Packed::new(&Batch::Events(events))?;
-        self.plan.topics.iter().for_each(|topic| self.txn.write_packed(topic, route, packed.clone()));
+        ledger.done += done;
+        ledger.dead += dead.len() as u64;
+        ledger.filtered += taken - done - dead.len() as u64;
+        if routed.unrouted > 0 {
+            let header = self.plan.router.header();
+            ledger.note(&format!("dropped: no topic is given for their header `{header}`"), routed.unrouted);
+            self.monitor.notice("route", &format!("events are dropped: no topic is given for their header `{header}`"));
+        }
+        self.room = self.room.saturating_sub(done as usize);
+        if !dead.is_empty() {
+            self.txn.write(DEAD, 0, &Batch::Events(dead.finish(Arc::default())))?;
+        }
+        for (events, targets) in routed.batches {
+            let packed = Packed::new(&Batch::Events(events))?;
+            for (topic, optional) in targets {
+                let write = if optional { Txn::offer } else { Txn::write_packed };
+                write(self.txn, &topic, route, packed.clone());
+            }
+        }
         Ok(())
     }
 

@@ -4,24 +4,28 @@
 //! that registry, and an [`Engine`] runs the plan with a thread for each task. A task only fills a transaction: the
 //! runtime commits it, and after any failure builds the task again from what was last committed.
 
+mod balance;
 mod config_file;
 pub mod control;
 mod dead;
 mod engine;
+mod group;
 mod health;
 mod intake;
 mod plan;
 mod registry;
+mod route;
 pub mod stage;
 mod stamp;
 mod supervisor;
 mod task;
 
+pub use balance::{Balance, BalanceOptions, Balancer};
 pub use config_file::{ConfigFile, Loaded};
 pub use dead::DeadLetters;
 pub use engine::{Engine, Progress};
 pub use health::{Health, Monitor, Trouble};
-pub use intake::{Intake, Labels};
+pub use intake::{Effects, Intake, Labels};
 pub use plan::{Plan, SourceOptions, TableOptions};
 pub use registry::{InterceptorType, Parts, Registry, SinkType, SourceType, TableType};
 pub use stamp::Stamper;

@@ -19,25 +19,23 @@ pub trait Parts: Sized {
     fn schemas(generator: &mut SchemaGenerator) -> Vec<Schema>;
 }
 
-impl<A: DeserializeOwned + JsonSchema> Parts for (A,) {
-    fn take(options: &mut Options<'_>) -> Result<Self, Problem> {
-        Ok((options.take()?,))
-    }
+macro_rules! parts {
+    ($($part:ident)*) => {
+        impl<$($part: DeserializeOwned + JsonSchema),*> Parts for ($($part,)*) {
+            fn take(options: &mut Options<'_>) -> Result<Self, Problem> {
+                Ok(($(options.take::<$part>()?,)*))
+            }
 
-    fn schemas(generator: &mut SchemaGenerator) -> Vec<Schema> {
-        vec![A::json_schema(generator)]
-    }
+            fn schemas(generator: &mut SchemaGenerator) -> Vec<Schema> {
+                vec![$($part::json_schema(generator)),*]
+            }
+        }
+    };
 }
 
-impl<A: DeserializeOwned + JsonSchema, B: DeserializeOwned + JsonSchema> Parts for (A, B) {
-    fn take(options: &mut Options<'_>) -> Result<Self, Problem> {
-        Ok((options.take()?, options.take()?))
-    }
-
-    fn schemas(generator: &mut SchemaGenerator) -> Vec<Schema> {
-        vec![A::json_schema(generator), B::json_schema(generator)]
-    }
-}
+parts!(A);
+parts!(A B);
+parts!(A B C);
 
 pub trait SourceType {
     const NAME: &str;
@@ -85,6 +83,7 @@ type PlanInterceptor = fn(&Entry) -> Planned<Box<dyn Interceptor>>;
 type PlanTable = fn(&mut Options<'_>, &str, Option<&str>) -> Planned<AnyTable>;
 type PlanStage = fn(&str, Vec<AnyTable>) -> Arc<dyn ProcessorPlan>;
 
+#[derive(Clone)]
 pub(crate) struct Factory<F> {
     pub about: &'static str,
     pub schemas: fn(&mut SchemaGenerator) -> Vec<Schema>,
@@ -93,6 +92,7 @@ pub(crate) struct Factory<F> {
 
 pub(crate) type Factories<F> = BTreeMap<&'static str, Factory<F>>;
 
+#[derive(Clone)]
 pub struct Registry {
     pub(crate) sources: Factories<PlanSource>,
     pub(crate) sinks: Factories<PlanSink>,
@@ -101,7 +101,10 @@ pub struct Registry {
 }
 
 /// Reads what is left of a stage's options, refuses unknown keys, and places what `plan` finds wrong.
-fn checked<P: Parts, T>(options: &mut Options<'_>, plan: impl FnOnce(P) -> Result<T, Invalid>) -> Planned<T> {
+pub(crate) fn checked<P: Parts, T>(
+    options: &mut Options<'_>,
+    plan: impl FnOnce(P) -> Result<T, Invalid>,
+) -> Planned<T> {
     let parts = P::take(options)?;
     options.finish()?;
     plan(parts).map_err(|invalid| options.locate(invalid))

@@ -9,11 +9,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_log::fs::Fs;
-use millrace_model::{Batch, Counts, EventBatch, Millis, Origin};
+use millrace_model::{Batch, EventBatch, Millis, Origin};
 use millrace_topics::{Claim, Role, Store};
 pub use millrace_topics::{Clock, Delivery, State, Txn, Waker};
 
-use crate::{Intake, Monitor};
+use parking_lot::Mutex;
+
+use crate::{Effects, Intake, Labels, Monitor};
+
+/// A sink starts on no more events after this long in one `write`, so that its progress is committed and a stop is
+/// prompt.
+pub const WRITE_TIME: Duration = Duration::from_millis(400);
 
 /// Why a task cannot go on for now. The text is what `status` shows, so it names the cause.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -37,6 +43,8 @@ pub struct Context {
     /// Makes the runtime call the task again soon.
     pub waker: Waker,
     pub monitor: Monitor,
+    /// A source's labels.
+    pub labels: Labels,
 }
 
 /// What a source wants after a poll.
@@ -49,6 +57,13 @@ pub enum Poll {
     Finished,
 }
 
+/// Why a task is asked to stop.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    Reload,
+    Exit,
+}
+
 pub trait Source: Send {
     /// Adds what is available now, with the state that says how far that is, until `intake` has no more room. It
     /// must not block.
@@ -57,12 +72,15 @@ pub trait Source: Send {
     /// All that was polled is stored. Acknowledge senders here.
     fn committed(&mut self) {}
 
-    /// Called instead of `poll` while the last transaction waits for room.
-    fn waiting(&mut self) {}
+    /// Called instead of `poll` while the last transaction waits for room. A source that has told the senders that
+    /// it failed returns false, and the transaction is dropped.
+    fn keeps_waiting(&mut self) -> bool {
+        true
+    }
 
-    /// The process is stopping. A source that holds input which it could not get again returns true, and is polled
+    /// The task is stopping. A source that holds input which it could not get again returns true, and is polled
     /// until it has finished or time is up.
-    fn finish(&mut self) -> bool {
+    fn finish(&mut self, _why: Stop) -> bool {
         false
     }
 }
@@ -70,21 +88,34 @@ pub trait Source: Send {
 pub trait SourcePlan: Send + Sync {
     fn open(&self, context: Context, state: State) -> Result<Box<dyn Source>, Failure>;
 
+    /// Takes what outlives any one task, such as a port. If that fails, so does the start or the reload.
+    fn start(&self) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Gives back what `start` and its tasks took.
+    fn stop(&self) {}
+
     /// Whether it would read this file. It judges by the name alone.
     fn reads(&self, _path: &Path) -> bool {
         false
     }
 
-    /// Something that only one source can use, such as standard input or a port.
-    fn exclusive(&self) -> Option<String> {
-        None
+    /// Things that only one source can use, such as standard input or a port.
+    fn exclusive(&self) -> Vec<String> {
+        Vec::new()
     }
 }
 
 /// Changes or drops events between a source and its topics.
 pub trait Interceptor: Send + Sync {
     /// The runtime counts the events that are left out as filtered.
-    fn apply(&self, events: EventBatch, ledger: &mut Counts) -> EventBatch;
+    fn apply(&self, events: EventBatch, effects: &mut Effects<'_>) -> Result<EventBatch, Failure>;
+
+    /// Like [`SourcePlan::start`].
+    fn start(&self) -> Result<(), Failure> {
+        Ok(())
+    }
 }
 
 pub trait Processor: Send {
@@ -109,6 +140,18 @@ pub struct Written {
     /// Those among them that the destination refused for good, by position, with the reason. An error that is about
     /// the destination and not about the event is a [`Failure`].
     pub rejected: Vec<(usize, String)>,
+    /// The destination failed after that. The runtime first commits what was taken, which an `Err` would repeat.
+    pub failure: Option<Failure>,
+}
+
+impl Written {
+    pub fn taken(taken: usize) -> Self {
+        Self { taken, ..Self::default() }
+    }
+
+    pub fn failed(failure: Failure) -> Self {
+        Self { failure: Some(failure), ..Self::default() }
+    }
 }
 
 /// The runtime calls `write` for some batches, then `prepare`, then commits, then calls `publish`.
@@ -134,7 +177,7 @@ pub trait SinkPlan: Send + Sync {
     /// Brings the destination back in line with `state`, and opens it.
     fn open(&self, context: Context, state: State, checkpoint: Checkpoint) -> Result<Box<dyn Sink>, Failure>;
 
-    /// The file that it writes, and an example of each other name that it may create.
+    /// The file that is its alone, or else an empty path; and an example of each other name that it may create.
     fn paths(&self) -> Vec<PathBuf> {
         Vec::new()
     }
@@ -149,15 +192,29 @@ pub enum Content {
 
 /// Lets a sink commit state at once, to record what it is about to do. Use it only while nothing is written and
 /// uncommitted, since no position goes with it.
+#[derive(Clone)]
 pub struct Checkpoint {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) claim: Claim,
+    /// For a member of a group: what its keys start with, and its state.
+    pub(crate) part: Option<(Vec<u8>, Arc<Mutex<State>>)>,
 }
 
 impl Checkpoint {
-    pub fn save(&self, key: &[u8], value: Vec<u8>) -> Result<(), Failure> {
+    /// Sets a key, or with `None` deletes it.
+    pub fn save(&self, key: &[u8], value: Option<Vec<u8>>) -> Result<(), Failure> {
         let mut txn = Txn::new(Role::Reader);
-        txn.put(key, value);
-        Ok(self.store.commit(self.claim, txn)?)
+        let stored = [self.part.as_ref().map_or(&[][..], |(prefix, _)| prefix), key].concat();
+        match &value {
+            Some(value) => txn.put(stored, value.clone()),
+            None => txn.delete(stored),
+        }
+        self.store.commit(self.claim, txn)?;
+        match (&self.part, value) {
+            (Some((_, state)), Some(value)) => state.lock().insert(key.to_vec(), value),
+            (Some((_, state)), None) => state.lock().remove(key),
+            (None, _) => None,
+        };
+        Ok(())
     }
 }

@@ -56,12 +56,15 @@ pub struct Stamper {
     rule: Arc<TimeRule>,
     resolver: Resolver,
     matcher: Matcher,
-    pub(crate) now: Millis,
-    /// Events that had to take the clock's time.
-    pub(crate) by_clock: u64,
+    pub now: Millis,
+    /// Events that had to take the clock's time. For the caller to take.
+    pub by_clock: u64,
 }
 
 impl Stamper {
+    /// The ledger's note for `by_clock`.
+    pub const BY_CLOCK: &str = "timed by the clock";
+
     pub(crate) fn new(rule: Arc<TimeRule>, zone: Zone, now: Millis) -> Self {
         Self { rule, resolver: Resolver::new(zone), matcher: Matcher::default(), now, by_clock: 0 }
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use millrace_topics::{TaskId, Waker};
 
 use crate::plan::Stage;
-use crate::stage::{Closed, Failure};
+use crate::stage::{Closed, Failure, Stop};
 use crate::task::is_fenced;
 use crate::{Monitor, Step, Task, World};
 
@@ -16,13 +16,6 @@ const BACKOFF_MIN: Duration = Duration::from_millis(100);
 const BACKOFF_MAX: Duration = Duration::from_secs(5);
 /// Room can also come from outside, with nothing to wake the task.
 const RETRY_WHEN_FULL: Duration = Duration::from_millis(250);
-
-/// Why a task is asked to stop.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stop {
-    Reload,
-    Exit,
-}
 
 #[derive(Clone)]
 struct Supervisor {
@@ -73,6 +66,7 @@ impl Running {
                 let store = &supervisor.world.store;
                 store.claim(&supervisor.id, Waker::default()).map(|restored| store.release(restored.claim)).ok();
             }
+            supervisor.stage.stop();
         }
     }
 }
@@ -107,11 +101,12 @@ impl Supervisor {
     fn attempt(&self, backoff: &mut Duration) -> Result<(), Failure> {
         let mut task = Task::open(&self.world, &self.stage, &self.id, self.waker.clone(), self.monitor.clone())?;
         let mut logged_wait = false;
-        while self.stop.get().is_none_or(|why| *why == Stop::Exit && task.finish()) {
+        while self.stop.get().is_none_or(|why| task.finish(*why)) {
             let step = task.step()?;
             if let Step::Waiting(cause) = step {
                 logged_wait = self.monitor.wait(self.world.clock.now(), cause, logged_wait);
-                self.waker.wait(RETRY_WHEN_FULL);
+                // A stop that came since the commit was refused may change the answer.
+                self.waker.wait(if self.stopping() { Duration::from_millis(5) } else { RETRY_WHEN_FULL });
                 continue;
             }
             *backoff = BACKOFF_MIN;

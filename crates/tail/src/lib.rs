@@ -1,7 +1,10 @@
-//! Sources of lines: files that grow and rotate, and standard input.
+//! Sources of lines: files that grow and rotate, spool folders, and standard input.
 
 mod follow;
 mod lines;
+mod print;
+mod reader;
+mod spool;
 mod stdin;
 mod stream;
 
@@ -11,5 +14,5 @@ pub use crate::lines::{LineOptions, Lines};
 pub use crate::stream::{Piece, Stream};
 
 pub fn register(registry: Registry) -> Registry {
-    registry.source::<follow::Tail>().source::<stdin::Stdin>()
+    registry.source::<follow::Tail>().source::<spool::Spooldir>().source::<stdin::Stdin>()
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use millrace_model::options::Invalid;
 use millrace_model::{BATCH_BYTES, Millis};
-use millrace_runtime::stage::{Context, Failure, Poll, Source, SourcePlan, State, Waker};
+use millrace_runtime::stage::{Context, Failure, Poll, Source, SourcePlan, State, Stop, Waker};
 use millrace_runtime::{Intake, SourceType};
 use parking_lot::{Condvar, Mutex};
 
@@ -87,8 +87,8 @@ impl SourcePlan for Stdin {
         }))
     }
 
-    fn exclusive(&self) -> Option<String> {
-        Some("standard input".to_owned())
+    fn exclusive(&self) -> Vec<String> {
+        vec!["standard input".to_owned()]
     }
 }
 
@@ -110,7 +110,9 @@ impl Source for Reading {
         let mut window = intake.batch_bytes();
         while intake.has_room() {
             let rest = &inbox.bytes[self.consumed..];
-            let sees_all = rest.len() <= window;
+            let seen = &rest[..window.min(rest.len())];
+            let seen = self.lines.limit(seen, intake.events_left(), &self.carry).unwrap_or(seen);
+            let sees_all = seen.len() == rest.len();
             let ended = sees_all && (inbox.ended.is_some() || self.finishing);
             let mut decoder = Decoder {
                 lines: &self.lines,
@@ -118,8 +120,7 @@ impl Source for Reading {
                 stamper: intake.stamper,
                 out: &mut self.gathered,
             };
-            let consumed =
-                decoder.feed(&rest[..window.min(rest.len())], ended && !matches!(inbox.ended, Some(Some(_))));
+            let consumed = decoder.feed(seen, ended && !matches!(inbox.ended, Some(Some(_))));
             self.consumed += consumed;
             self.last_input = if consumed > 0 { now } else { self.last_input };
             if ended || (rest.is_empty() && now - self.last_input >= self.lines.group_timeout()) {
@@ -146,8 +147,10 @@ impl Source for Reading {
         ROOM.notify_one();
     }
 
-    fn finish(&mut self) -> bool {
-        (self.finishing, INBOX.lock().limit) = (true, 0);
-        true
+    fn finish(&mut self, why: Stop) -> bool {
+        if why == Stop::Exit {
+            (self.finishing, INBOX.lock().limit) = (true, 0);
+        }
+        self.finishing
     }
 }

@@ -43,8 +43,7 @@ impl<'a> Stream<'a> {
         file: Option<&std::path::Path>,
         now: Millis,
     ) -> io::Result<Self> {
-        let shared =
-            Arc::new(file.map_or_else(|| labels.shared.clone(), |file| lines.shared_for(file, &labels.shared)));
+        let shared = Arc::new(file.map_or_else(|| labels.shared.clone(), |file| lines.shared_for(file, None, labels)));
         let (carry, gathered, buffer) = Default::default();
         Ok(Self {
             input: inflating(input)?,

@@ -187,7 +187,12 @@ fn each_group_gets_everything_in_order(case: Case<'_>) {
 
 fn every_kind_of_batch_comes_back_whole(case: Case<'_>) {
     let (writer, namespace) = (case.configure(|_| {}, &["one"]), Namespace::for_log("a.b.c.d", 1).unwrap());
-    let shared = Shared { headers: vec![("host".into(), "h".into())], zone: Some("UTC".into()), only_for: None };
+    let shared = Shared {
+        headers: vec![("host".into(), "h".into())],
+        origin: Some(millrace_model::Origin { incarnation: 7, partition: 1, offset: 9, row: 0 }),
+        zone: Some("UTC".into()),
+        only_for: None,
+    };
     let mut raw = EventsBuilder::default();
     raw.push_full(b"\xff\0", -5, Some(b"key"), [("own", "1")].into_iter());
     let schema =

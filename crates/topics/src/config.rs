@@ -1,15 +1,17 @@
 //! What a pipeline asks of a store.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::str::FromStr;
 
-use millrace_model::options::{Invalid, Size, Span, Start};
+use millrace_model::options::{Invalid, Size, Span, Start, resolve_path};
 use millrace_model::{DEAD, UNKNOWN, text_option};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const DAY: u64 = 24 * 60 * 60;
 const PARTITIONS_MAX: u32 = 256;
+const DATABASES: [&str; 3] = ["sqlite:", "postgres://", "postgresql://"];
 
 /// Limits for the whole data folder.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -28,13 +30,19 @@ pub struct DiskConfig {
 pub struct TopicConfig {
     /// Where its events are kept. Default: `disk`.
     pub store: StoreKind,
+    /// The database of a `sql` topic: `sqlite:PATH` or `postgres://USER:PASSWORD@HOST/DATABASE`.
+    pub url: Option<String>,
+    /// Another folder for the segments of a `disk` topic. Default: `topics` in the data folder.
+    pub dir: Option<PathBuf>,
     /// How many ordered logs it is split into, up to 256. One file always goes to one partition. Default: 1.
     pub partitions: Option<u32>,
     /// How long data is kept after it was appended, or `consumed` to keep it only until it has been read. Unread
-    /// data stays longer. Default: `7d`; `30d` for `_dead`; `consumed` in memory.
+    /// data stays longer, and under `consumed` that includes a topic that nothing reads. Default: `7d`; `30d` for `_dead`; `consumed` in memory.
     pub retention: Option<Retention>,
     /// The most that it may hold. Default: `10GiB`; `1GiB` for `_dead` and `_unknown`; `256MiB` in memory.
     pub max_size: Option<Size>,
+    /// Writers wait while it holds this many unread events. Default: no limit.
+    pub capacity: Option<u64>,
     /// What happens when it is full of unread data. Default: `wait`; `_dead` and `_unknown` always drop.
     pub when_full: Option<WhenFull>,
     /// `always` syncs before a source is acknowledged. A duration acknowledges at once and syncs within that time;
@@ -55,6 +63,8 @@ pub enum StoreKind {
     Disk,
     /// In memory: what it holds is lost, and counted, when the process ends.
     Memory,
+    /// In the SQLite or PostgreSQL database that `url` names. Positions stay in the data folder.
+    Sql,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -128,6 +138,14 @@ pub(crate) struct Settings {
     pub sync_interval: Option<i64>,
     pub is_table: bool,
     pub compression: Compression,
+    #[serde(default)]
+    pub capacity: Option<u64>,
+    /// With no reader, all of it counts as unread.
+    #[serde(default)]
+    pub awaits_reader: bool,
+    /// Its `dir`, or its `url` without secrets.
+    #[serde(default)]
+    pub home: Option<String>,
 }
 
 pub(crate) fn is_system(topic: &str) -> bool {
@@ -139,9 +157,18 @@ impl TopicConfig {
         self.partitions.unwrap_or(1)
     }
 
+    /// Makes its paths absolute.
+    pub fn resolve(&mut self, base: &std::path::Path) {
+        self.dir = self.dir.as_ref().map(|dir| resolve_path(base, dir));
+        if let Some(path) = self.url.as_ref().and_then(|url| url.strip_prefix("sqlite:")) {
+            let path = resolve_path(base, path.strip_prefix("//").unwrap_or(path).as_ref());
+            self.url = Some(format!("sqlite:{}", path.display()));
+        }
+    }
+
     pub fn check(&self, name: &str) -> Result<(), Invalid> {
         let refuse = |key: &str, why: &str| Err(Invalid::new(why).within(key));
-        let in_memory = self.store == StoreKind::Memory;
+        let (in_memory, is_sql) = (self.store == StoreKind::Memory, self.store == StoreKind::Sql);
         if !(1..=PARTITIONS_MAX).contains(&self.partitions()) {
             refuse("partitions", &format!("a topic has from 1 to {PARTITIONS_MAX} partitions"))
         } else if self.max_size == Some(Size(0)) {
@@ -150,10 +177,24 @@ impl TopicConfig {
             refuse("when_full", &format!("`{name}` never makes a stage wait; raise its `max_size` to keep more"))
         } else if is_system(name) && self.partitions() != 1 {
             refuse("partitions", &format!("`{name}` has one partition"))
+        } else if self.capacity == Some(0) {
+            refuse("capacity", "a topic cannot have a capacity of 0")
+        } else if self.capacity.is_some() && (is_system(name) || self.when_full == Some(WhenFull::DropOldest)) {
+            refuse("capacity", "`capacity` makes writers wait; a topic that drops its oldest goes by `max_size`")
         } else if in_memory && self.compression != Compression::None {
             refuse("compression", "a memory topic is not compressed")
         } else if in_memory && self.sync != SyncPolicy::Always {
             refuse("sync", "a memory topic has nothing to sync")
+        } else if self.store != StoreKind::Disk && self.dir.is_some() {
+            refuse("dir", "`dir` is for `store: disk`")
+        } else if is_sql != self.url.is_some() {
+            refuse("url", "`store: sql` and `url` go together")
+        } else if is_sql && (self.compression != Compression::None || self.sync != SyncPolicy::Always) {
+            refuse("store", "`compression` and `sync` are for `store: disk`")
+        } else if is_sql && is_system(name) {
+            refuse("store", &format!("`{name}` must never make a stage wait, so it cannot be in a database"))
+        } else if self.url.as_ref().is_some_and(|url| !DATABASES.iter().any(|scheme| url.starts_with(scheme))) {
+            refuse("url", "the URL must start with `sqlite:` or `postgres://`")
         } else {
             Ok(())
         }
@@ -181,6 +222,10 @@ impl TopicConfig {
             },
             compression: self.compression,
             is_table: self.is_table,
+            capacity: self.capacity,
+            awaits_reader: self.retention == Some(Retention::Consumed),
+            home: (self.dir.as_ref().map(|dir| dir.display().to_string()))
+                .or(self.url.as_deref().map(crate::without_secrets)),
         }
     }
 }
@@ -206,6 +251,8 @@ pub struct Layout {
     pub topics: BTreeMap<String, TopicConfig>,
     pub stages: Vec<String>,
     pub readers: Vec<Reader>,
+    /// The groups that stages share, each with one of its stages. Any other group has the name of its stage.
+    pub members: Vec<(String, String)>,
     /// Old and new names. Each takes effect if the store has the old name and not the new.
     pub renamed_topics: Vec<(String, String)>,
     /// Likewise for stages, with their state, ledger and consumer group.

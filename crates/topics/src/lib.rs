@@ -1,23 +1,25 @@
 //! Topics: named, partitioned, ordered logs with a cursor per consumer group.
 //!
 //! [`Store`] is the contract, and `millrace-testkit` holds the suite that every store passes. [`Embedded`] keeps
-//! topics in a data folder or in memory.
+//! topics in a data folder, in memory, or on a [`Shelf`].
 
 mod clock;
 mod config;
 mod embedded;
 mod packed;
 mod report;
+mod shelf;
 mod store;
 mod txn;
 mod waker;
 
 pub use clock::{Clock, SystemClock};
 pub use config::{Compression, DiskConfig, Layout, Reader, Retention, StoreKind, SyncPolicy, TopicConfig, WhenFull};
-pub use embedded::Embedded;
+pub use embedded::{Embedded, Extras};
 pub use millrace_log::{FolderError, Mark};
 pub use packed::Packed;
 pub use report::{DiskReport, GroupReport, PartitionReport, Removed, Report, StageLedger, TopicReport, Verified};
+pub use shelf::{OpenShelf, PartitionKey, Shelf, without_secrets};
 pub use store::{Claim, CommitError, Cursor, Delivery, Place, Restored, State, Store, StoreError, TaskId};
 pub use txn::{Lease, Role, Txn};
 pub use waker::Waker;

@@ -39,9 +39,12 @@ impl Packed {
             base_time: events.base_time(),
             max_time: events.max_time(),
         };
-        let meta = postcard::to_stdvec(&(kind, events.shared())).map_err(malformed)?.into();
+        let mut meta = postcard::to_stdvec(&(kind, events.shared())).map_err(malformed)?;
+        if let Some(origin) = &events.shared().origin {
+            meta = postcard::to_extend(origin, meta).map_err(malformed)?;
+        }
         // Checksummed now, while the bytes are still in the processor's cache.
-        let payload = Payload::new(records, batch.items() as u32, meta, Codec::None);
+        let payload = Payload::new(records, batch.items() as u32, meta.into(), Codec::None);
         payload.map(Self).map_err(|error| Malformed(error.to_string()))
     }
 
@@ -51,7 +54,8 @@ impl Packed {
 }
 
 pub(crate) fn unpack(frame: Frame) -> Result<Batch, Malformed> {
-    let (kind, shared): (Kind, Shared) = postcard::from_bytes(&frame.meta).map_err(malformed)?;
+    let ((kind, mut shared), rest): ((Kind, Shared), _) = postcard::take_from_bytes(&frame.meta).map_err(malformed)?;
+    shared.origin = postcard::from_bytes(rest).ok();
     let Records { bytes, count, base_time, max_time } = frame.records;
     let events = EventBatch::from_records(bytes, count, base_time, max_time, Arc::new(shared));
     Ok(match kind {

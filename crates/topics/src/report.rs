@@ -46,6 +46,9 @@ pub struct TopicReport {
     pub max_size: u64,
     /// The events or rows that it holds.
     pub items: u64,
+    /// Those that its slowest reader has yet to read; all of them if it has no reader.
+    #[serde(default)]
+    pub unread: u64,
     /// When its oldest data was appended: how far back a replay can reach.
     pub oldest: Option<Millis>,
     pub partitions: Vec<PartitionReport>,
@@ -80,6 +83,9 @@ pub struct GroupReport {
     pub lag: u64,
     /// Whether what it has not read is kept for it.
     pub pins: bool,
+    /// The stages that read as this group.
+    #[serde(default)]
+    pub stages: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

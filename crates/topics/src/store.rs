@@ -95,6 +95,10 @@ pub trait Store: Send + Sync {
     /// How many bytes a transaction that writes these topics should hold at most.
     fn budget(&self, topics: &[String]) -> usize;
 
+    /// How many events it should hold at most, to stay within the `capacity` of each of these topics. If one is full,
+    /// the error is how many are worth holding while the commit waits.
+    fn room(&self, topics: &[String]) -> Result<usize, usize>;
+
     /// Stores a transaction. When it returns, the data is on disk, unless the topic asks for less.
     fn commit(&self, claim: Claim, txn: Txn) -> Result<(), CommitError>;
 

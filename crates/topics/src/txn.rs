@@ -34,6 +34,7 @@ pub(crate) struct Write {
     pub topic: String,
     pub route: u32,
     pub batch: Packed,
+    pub optional: bool,
 }
 
 /// All that a task did since its last commit. It takes effect whole or not at all.
@@ -65,10 +66,24 @@ impl Txn {
     }
 
     pub fn write_packed(&mut self, topic: &str, route: u32, batch: Packed) {
-        if batch.0.records.count > 0 {
-            self.bytes += batch.bytes();
-            self.writes.push(Write { topic: topic.to_owned(), route, batch });
+        self.push(Write { topic: topic.to_owned(), route, batch, optional: false });
+    }
+
+    /// Appends a batch if the topic has room. Otherwise the store leaves it out, with a note in the ledger.
+    pub fn offer(&mut self, topic: &str, route: u32, batch: Packed) {
+        self.push(Write { topic: topic.to_owned(), route, batch, optional: true });
+    }
+
+    fn push(&mut self, write: Write) {
+        if write.batch.0.records.count > 0 {
+            self.bytes += write.batch.bytes();
+            self.writes.push(write);
         }
+    }
+
+    /// Takes out the changes to the task's state.
+    pub fn take_state(&mut self) -> BTreeMap<Vec<u8>, Option<Vec<u8>>> {
+        std::mem::take(&mut self.state)
     }
 
     /// Sets a key of the task's own state.

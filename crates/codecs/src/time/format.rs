@@ -187,6 +187,11 @@ impl TimeFormat {
         starts.into_iter().find_map(|at| self.read(&mut Scan(&line[at..])))
     }
 
+    /// The time that the text starts with.
+    pub fn read_start(&self, text: &[u8]) -> Option<Written> {
+        self.read(&mut Scan(text))
+    }
+
     fn read(&self, scan: &mut Scan<'_>) -> Option<Written> {
         let mut time = Civil::default();
         let (mut afternoon, mut epoch, mut ordinal) = (None, None, None);

@@ -200,7 +200,7 @@ impl SinkPlan for Picky {
 
 impl Sink for Picky {
     fn write(&mut self, _: &Batch, _: Origin) -> Result<Written, Failure> {
-        Ok(Written { taken: 3, rejected: vec![(1, "not this one".to_owned())] })
+        Ok(Written { taken: 3, rejected: vec![(1, "not this one".to_owned())], failure: None })
     }
 
     fn prepare(&mut self, _: &mut Txn) -> Result<(), Failure> {

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Compiled, Operator, required, short_form};
+use crate::Replacement;
 use crate::columns::Columns;
-use crate::regex::Regex;
 use crate::row::{Cell, Context, Row, Stop};
 use crate::shape::Shape;
 
@@ -119,53 +119,16 @@ pub struct ReplaceStep {
 
 struct ReplaceText(String, String);
 
-/// The replacement is literal text, each piece followed by a group or by nothing.
-struct ReplaceRegex(Regex, Vec<(String, Option<usize>)>);
-
 impl ReplaceStep {
     pub(crate) fn compile(self, shape: &mut Shape) -> Compiled {
         match (self.text, self.regex) {
             (Some(text), None) => {
                 required(&text, "text").and_then(|()| each_column(&self.column, shape, ReplaceText(text, self.with)))
             }
-            (None, Some(pattern)) => {
-                let regex = Regex::new(&pattern).map_err(|invalid| invalid.within("regex"))?;
-                let pieces = replacement(&self.with, regex.group_names()).map_err(|invalid| invalid.within("with"))?;
-                each_column(&self.column, shape, ReplaceRegex(regex, pieces))
-            }
+            (None, Some(regex)) => each_column(&self.column, shape, Replacement::new(&regex, &self.with)?),
             _ => Err(Invalid::new("give either `text` or `regex`")),
         }
     }
-}
-
-/// Reads a replacement as Java does.
-fn replacement(with: &str, groups: &[Option<String>]) -> Result<Vec<(String, Option<usize>)>, Invalid> {
-    let (mut pieces, mut literal) = (Vec::new(), String::new());
-    let mut chars = with.chars().peekable();
-    while let Some(c) = chars.next() {
-        if c != '$' {
-            literal.push(if c == '\\' { chars.next().unwrap_or(c) } else { c });
-            continue;
-        }
-        let mut name = String::new();
-        if chars.next_if_eq(&'{').is_some() {
-            name.extend(chars.by_ref().take_while(|c| *c != '}'));
-        } else {
-            // A second digit counts only if there are that many groups.
-            let fits = |name: &str, c: &char| {
-                name.is_empty() || format!("{name}{c}").parse().is_ok_and(|group: usize| group <= groups.len())
-            };
-            while let Some(digit) = chars.next_if(|c| c.is_ascii_digit() && fits(&name, c)) {
-                name.push(digit);
-            }
-        }
-        let named = groups.iter().position(|group| group.as_ref() == Some(&name)).map(|index| index + 1);
-        let group = named.or(name.parse().ok().filter(|group| *group <= groups.len()));
-        let unknown = || Invalid::new(format!("the regex has no group `{name}`")).help("write `\\$` for a dollar sign");
-        pieces.push((std::mem::take(&mut literal), Some(group.ok_or_else(unknown)?)));
-    }
-    pieces.push((literal, None));
-    Ok(pieces)
 }
 
 impl Edit for ReplaceText {
@@ -174,23 +137,16 @@ impl Edit for ReplaceText {
     }
 }
 
-impl Edit for ReplaceRegex {
+impl Edit for Replacement {
     fn edit<'a>(&'a self, text: &'a str, cx: &mut Context<'a, '_>) -> Result<&'a str, Stop<'a>> {
-        let (mut out, mut from) = (bumpalo::collections::String::new_in(cx.arena), 0);
-        cx.scratch.matcher.find_all(&self.0, text, |found| {
-            let (start, end) = found.range();
-            out.push_str(&text[from..start]);
-            for (literal, group) in &self.1 {
-                out.push_str(literal);
-                out.push_str(group.and_then(|group| found.get(group)).unwrap_or_default());
-            }
-            from = end;
+        let mut out = bumpalo::collections::String::new_in(cx.arena);
+        let matched = self.write(text, &mut cx.scratch.matcher, |piece| {
+            out.push_str(piece);
             out.len() <= cx.allowance
         })?;
-        if from == 0 && out.is_empty() {
+        if !matched {
             return Ok(text);
         }
-        out.push_str(&text[from..]);
         cx.spend(out.len())?;
         Ok(out.into_bump_str())
     }

@@ -7,6 +7,7 @@ mod flatten;
 mod grok;
 pub(crate) mod json;
 mod layout;
+mod lua;
 mod pattern;
 mod xpath;
 
@@ -70,6 +71,8 @@ pub enum Step {
     SubString(edit::SubStringStep),
     /// Adds text before or after columns.
     PrefixOrAppend(edit::AffixStep),
+    /// Calls a script's function `transform` with the row.
+    Lua(ShortOr<String, lua::LuaStep>),
     /// Picks, names and types the table's columns. It must come last.
     SaveAs(List<ShortOr<String, SavedColumn>>),
 }
@@ -124,6 +127,7 @@ impl Step {
             Self::Replace(_) => "replace",
             Self::SubString(_) => "sub_string",
             Self::PrefixOrAppend(_) => "prefix_or_append",
+            Self::Lua(_) => "lua",
             Self::SaveAs(_) => "save_as",
         }
     }
@@ -154,6 +158,7 @@ impl Step {
             Self::Replace(step) => step.clone().compile(shape),
             Self::SubString(step) => step.clone().compile(shape),
             Self::PrefixOrAppend(step) => step.clone().compile(shape),
+            Self::Lua(step) => full(step).compile(shape),
             Self::SaveAs(_) => Err(Invalid::new("`save_as` must be the last step")),
         }
     }

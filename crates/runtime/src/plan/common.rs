@@ -12,12 +12,11 @@ use crate::stamp::{TimeOptions, TimeRule};
 pub struct SourceOptions {
     #[serde(rename = "type")]
     pub(crate) kind: String,
-    /// The topics that it writes. Default: the topic of its own name.
-    #[serde(default)]
-    pub(crate) to: List<String>,
     /// Headers for every event, beside `host`.
     #[serde(default)]
     headers: Pairs,
+    /// With `false`, it adds no `host` or `file` of its own accord. Default: `true`.
+    default_headers: Option<bool>,
     /// Where a line has its time: a format, a map, or `clock` for the time of reading. Default, and for a line
     /// that does not fit: its first timestamp, or a usual JSON key.
     time: Option<ShortOr<String, TimeOptions>>,
@@ -30,7 +29,12 @@ pub struct SourceOptions {
 impl SourceOptions {
     pub fn labels(&self) -> Result<Labels, Invalid> {
         let rule = self.time.clone().map(TimeRule::new).transpose().map_err(|invalid| invalid.within("time"))?;
-        Ok(Labels::new(&self.headers.0, rule.unwrap_or_default(), self.zone.clone()))
+        Ok(Labels::new(
+            &self.headers.0,
+            self.default_headers.unwrap_or(true),
+            rule.unwrap_or_default(),
+            self.zone.clone(),
+        ))
     }
 }
 
@@ -46,6 +50,13 @@ pub struct TableOptions {
     pub renamed_from: Option<String>,
 }
 
+/// A member of a `group` sink.
+#[derive(Debug, Deserialize)]
+pub struct MemberOptions {
+    #[serde(rename = "type")]
+    pub kind: String,
+}
+
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct SinkOptions {
     #[serde(rename = "type")]
@@ -58,6 +69,9 @@ pub struct SinkOptions {
     /// When room is short, what it has yet to read beyond this is dropped and counted, so that sources need not
     /// wait for it. Default: no limit.
     pub max_lag: Option<Size>,
+    /// Sinks with the same name here share one position, so that each event goes to just one of them.
+    /// Default: a position of its own.
+    pub consumer_group: Option<String>,
     /// Its former name. It keeps that one's positions and ledger.
     pub renamed_from: Option<String>,
 }

@@ -3,7 +3,10 @@
 mod build;
 mod common;
 mod schema;
+mod sinks;
+mod sources;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -13,7 +16,8 @@ use millrace_topics::{Layout, TaskId};
 pub use self::common::{SourceOptions, TableOptions};
 use crate::Registry;
 use crate::intake::IntakePlan;
-use crate::stage::{ProcessorPlan, SinkPlan, SourcePlan};
+use crate::route::Router;
+use crate::stage::{Failure, ProcessorPlan, SinkPlan, SourcePlan};
 
 pub(crate) enum Kind {
     Source {
@@ -30,6 +34,7 @@ pub(crate) enum Kind {
     /// One task, which reads each of these topics' partitions.
     Sink {
         plan: Arc<dyn SinkPlan>,
+        group: String,
         inputs: Vec<(String, u32)>,
     },
 }
@@ -48,6 +53,23 @@ impl Stage {
         (0..count).map(|partition| TaskId { stage: self.name.clone(), partition })
     }
 
+    pub fn router(&self) -> Option<&Router> {
+        if let Kind::Source { intake, .. } = &self.kind { Some(&intake.router) } else { None }
+    }
+
+    /// Takes what a source needs for as long as it is part of the pipeline.
+    pub fn start(&self, once: bool) -> Result<(), Failure> {
+        let Kind::Source { plan, intake } = &self.kind else { return Ok(()) };
+        intake.interceptors.iter().try_for_each(|interceptor| interceptor.start())?;
+        if once { Ok(()) } else { plan.start() }
+    }
+
+    pub fn stop(&self) {
+        if let Kind::Source { plan, .. } = &self.kind {
+            plan.stop();
+        }
+    }
+
     pub fn is_source(&self) -> bool {
         matches!(self.kind, Kind::Source { .. })
     }
@@ -59,12 +81,25 @@ pub struct Plan {
     pub data_dir: Option<PathBuf>,
     pub layout: Layout,
     pub(crate) stages: Vec<Arc<Stage>>,
+    /// What it was made from, if its sources make topics as they run.
+    recipe: Option<Arc<(Pipeline, Registry)>>,
 }
 
 impl Plan {
     /// What is wrong goes to `problems`. The plan may be run only if none of them is an error.
     pub fn new(pipeline: &Pipeline, registry: &Registry, problems: &mut Problems) -> Self {
-        build::build(pipeline, registry, problems)
+        let plan = build::build(pipeline, registry, &BTreeSet::new(), problems);
+        let makes_topics =
+            plan.stages.iter().filter_map(|stage| stage.router()).any(|router| !router.patterns.is_empty());
+        Self { recipe: makes_topics.then(|| Arc::new((pipeline.clone(), registry.clone()))), ..plan }
+    }
+
+    /// The same plan with those of these topics that its sources could have made, and their readers.
+    pub(crate) fn with_topics(self, topics: &BTreeSet<String>) -> Result<Self, String> {
+        let Some(recipe) = self.recipe else { return Ok(self) };
+        let mut problems = Problems::default();
+        let plan = build::build(&recipe.0, &recipe.1, topics, &mut problems);
+        problems.first_error().map_or(Ok(Self { recipe: Some(recipe), ..plan }), |error| Err(error.to_owned()))
     }
 
     /// Whether a sink writes this path.

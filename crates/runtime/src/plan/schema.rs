@@ -5,7 +5,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::common::{SinkOptions, SourceOptions, TableOptions};
+use crate::BalanceOptions;
+use crate::group::{self, GroupOptions};
 use crate::registry::{Factories, Registry};
+use crate::route::Routing;
 
 /// One closed object with the properties of all the parts.
 fn merge(parts: impl IntoIterator<Item = Schema>) -> Value {
@@ -17,17 +20,20 @@ fn merge(parts: impl IntoIterator<Item = Schema>) -> Value {
     json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
 }
 
-fn types<F>(factories: &Factories<F>, common: &[Schema], generator: &mut SchemaGenerator) -> Value {
+fn typed(name: &str, about: &str, parts: impl IntoIterator<Item = Schema>) -> Value {
+    let mut schema = merge(parts);
+    schema["title"] = json!(name);
+    schema["description"] = json!(about);
+    schema["properties"]["type"] = json!({ "const": name });
+    schema
+}
+
+fn types<F>(factories: &Factories<F>, common: &[Schema], generator: &mut SchemaGenerator) -> Vec<Value> {
     let each = factories.iter().map(|(name, factory)| {
-        let mut schema = merge(
-            common.iter().take(1).cloned().chain((factory.schemas)(generator)).chain(common.iter().skip(1).cloned()),
-        );
-        schema["title"] = json!(name);
-        schema["description"] = json!(factory.about);
-        schema["properties"]["type"] = json!({ "const": name });
-        schema
+        let own = (factory.schemas)(generator);
+        typed(name, factory.about, common.iter().take(1).cloned().chain(own).chain(common.iter().skip(1).cloned()))
     });
-    json!({ "oneOf": each.collect::<Vec<_>>() })
+    each.collect()
 }
 
 impl Registry {
@@ -37,14 +43,26 @@ impl Registry {
             let options = (factory.schemas)(generator).pop();
             json!({ "description": factory.about, "type": "object", "properties": { *name: options }, "required": [name], "additionalProperties": false })
         });
-        let interceptor = json!({ "oneOf": interceptors.collect::<Vec<_>>() });
+        let names: Vec<_> = self.interceptors.keys().collect();
+        let bare = json!({ "enum": names });
+        let interceptor = json!({ "oneOf": interceptors.chain([bare]).collect::<Vec<_>>() });
         let chain = schemars::json_schema!({ "properties": { "interceptors": {
             "description": "What is done to each event before it is stored, in order.",
             "type": "array",
             "items": { "$ref": "#/$defs/Interceptor" },
         } } });
-        let sources = types(&self.sources, &[SourceOptions::json_schema(generator), chain], generator);
-        let sinks = types(&self.sinks, &[SinkOptions::json_schema(generator)], generator);
+        let common = [SourceOptions::json_schema(generator), Routing::json_schema(generator), chain];
+        let sources = json!({ "oneOf": types(&self.sources, &common, generator) });
+        let members = schemars::json_schema!({ "required": ["members"], "properties": { "members": {
+            "description": "Sinks by name, each with its `type` and its own options.",
+            "type": "object",
+            "additionalProperties": { "type": "object" },
+        } } });
+        let common = [SinkOptions::json_schema(generator)];
+        let mut sinks = types(&self.sinks, &common, generator);
+        let own = [members, BalanceOptions::json_schema(generator), GroupOptions::json_schema(generator)];
+        sinks.push(typed(group::NAME, group::ABOUT, common.into_iter().chain(own)));
+        let sinks = json!({ "oneOf": sinks });
         let tables = merge([TableOptions::json_schema(generator)].into_iter().chain((self.tables.schemas)(generator)));
         let (disk, topic) = (generator.subschema_for::<DiskConfig>(), generator.subschema_for::<TopicConfig>());
         let mut definitions = generator.take_definitions(true);
@@ -62,7 +80,7 @@ impl Registry {
                     "type": "string",
                 },
                 "disk": { "description": "Limits for the whole data folder.", "$ref": disk.get("$ref") },
-                "topics": named("Topics whose defaults do not suit.", topic.into()),
+                "topics": named("Topics whose defaults do not suit. A name with `*` stands for every topic that it fits.", topic.into()),
                 "sources": named("Where events come from.", json!({ "$ref": "#/$defs/Source" })),
                 "tables": named("Rules that turn events into rows. Each writes the topic of its own name.", json!({ "$ref": "#/$defs/Table" })),
                 "sinks": named("Where events and rows go.", json!({ "$ref": "#/$defs/Sink" })),

@@ -11,8 +11,8 @@ use millrace_log::fs::Fs;
 use millrace_topics::{Claim, Clock, CommitError, Role, Store, StoreError, TaskId, Txn, Waker};
 
 use crate::plan::{Kind, Stage};
-use crate::stage::{Context, Failure};
-use crate::{Monitor, Plan};
+use crate::stage::{Context, Failure, Stop};
+use crate::{Labels, Monitor, Plan};
 
 /// How long a reader with no input sleeps before it is ticked.
 const TICK: Duration = Duration::from_secs(1);
@@ -49,9 +49,16 @@ trait Body: Send {
         Ok(())
     }
 
-    fn waiting(&mut self) {}
+    fn keeps_waiting(&mut self) -> bool {
+        true
+    }
 
-    fn finish(&mut self) -> bool {
+    /// Whether a topic that it writes is at its capacity.
+    fn is_full(&self) -> bool {
+        false
+    }
+
+    fn finish(&mut self, _why: Stop) -> bool {
         false
     }
 
@@ -75,6 +82,8 @@ pub struct Task {
     held: Held,
     /// A transaction that found no room. Offering it again is all the back-pressure there is.
     refused: Option<(Txn, Step)>,
+    /// Why the source last turned its senders away, unless something has been stored since.
+    gave_up: Option<String>,
     closing: bool,
 }
 
@@ -89,8 +98,10 @@ impl Task {
         let restored = world.store.claim(id, waker.clone())?;
         let held = Held(world.store.clone(), restored.claim);
         let (fs, clock) = (world.fs.clone(), world.clock.clone());
-        let context =
-            Context { stage: stage.name.clone(), partition: id.partition, once: world.once, fs, clock, waker, monitor };
+        let labels =
+            if let Kind::Source { intake, .. } = &stage.kind { intake.labels.clone() } else { Labels::default() };
+        let (partition, once) = (id.partition, world.once);
+        let context = Context { stage: stage.name.clone(), partition, once, fs, clock, waker, monitor, labels };
         let body: Box<dyn Body> = match &stage.kind {
             Kind::Source { plan, intake } => {
                 Box::new(source::SourceTask::open(world, &**plan, intake.clone(), context, restored)?)
@@ -98,9 +109,11 @@ impl Task {
             Kind::Processor { plan, input, outputs, .. } => {
                 Box::new(processor::ProcessorTask::open(world, &**plan, input, outputs, context, restored)?)
             }
-            Kind::Sink { plan, inputs } => Box::new(sink::SinkTask::open(world, &**plan, inputs, context, restored)?),
+            Kind::Sink { plan, group, inputs } => {
+                Box::new(sink::SinkTask::open(world, &**plan, group, inputs, context, restored)?)
+            }
         };
-        Ok(Self { body, held, refused: None, closing: false })
+        Ok(Self { body, held, refused: None, gave_up: None, closing: false })
     }
 
     /// Opens every task of a plan, for a caller that takes their steps itself.
@@ -118,20 +131,24 @@ impl Task {
         if !txn.is_empty() {
             match self.held.0.commit(self.held.1, txn) {
                 Err(CommitError::Full { txn, cause }) => {
-                    self.refused = Some((*txn, step));
-                    self.body.waiting();
+                    self.refused = self.body.keeps_waiting().then_some((*txn, step));
+                    self.gave_up = self.refused.is_none().then(|| cause.clone());
                     return Ok(Step::Waiting(cause));
                 }
                 other => other?,
             }
+            self.gave_up = None;
         }
         self.body.committed()?;
+        if let Some(cause) = self.gave_up.clone().filter(|_| matches!(step, Step::Idle(_)) && self.body.is_full()) {
+            return Ok(Step::Waiting(cause));
+        }
         Ok(step)
     }
 
-    /// Tells the task that the process is stopping. Returns whether it needs more steps to lose nothing.
-    pub fn finish(&mut self) -> bool {
-        self.closing = self.body.finish();
+    /// Tells the task that it is stopping. Returns whether it needs more steps to lose nothing.
+    pub fn finish(&mut self, why: Stop) -> bool {
+        self.closing = self.body.finish(why);
         self.closing
     }
 

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use millrace_codecs::{Encoder, Room};
 use millrace_model::{Batch, DEAD, EventsBuilder, Origin, Shared};
@@ -7,8 +8,8 @@ use millrace_topics::{Cursor, Delivery, Lease, Restored, Role, Txn};
 use serde::{Deserialize, Serialize};
 
 use super::{Body, LEASES_MAX, Step, TICK, World};
-use crate::DeadLetters;
-use crate::stage::{Checkpoint, Context, Failure, Sink, SinkPlan};
+use crate::stage::{Checkpoint, Context, Failure, Sink, SinkPlan, WRITE_TIME};
+use crate::{DeadLetters, Monitor};
 
 const PARTIAL_KEY: &[u8] = b"\0partial";
 
@@ -31,12 +32,17 @@ pub struct SinkTask {
     held: Option<(Delivery, Lease, usize)>,
     /// By incarnation and partition.
     partial: BTreeMap<(u64, u32), Partial>,
+    monitor: Monitor,
+    /// What ends the task once the open transaction is committed.
+    failure: Option<Failure>,
+    has_advanced: bool,
 }
 
 impl SinkTask {
     pub fn open(
         world: &World,
         plan: &dyn SinkPlan,
+        group: &str,
         inputs: &[(String, u32)],
         context: Context,
         restored: Restored,
@@ -45,14 +51,25 @@ impl SinkTask {
         let mut cursors = Vec::new();
         for (topic, partitions) in inputs {
             for partition in 0..*partitions {
-                cursors.push((topic.clone(), world.store.cursor(claim, &context.stage, topic, partition)?));
+                cursors.push((topic.clone(), world.store.cursor(claim, group, topic, partition)?));
             }
         }
         let partial =
             state.remove(PARTIAL_KEY).map(|bytes| postcard::from_bytes(&bytes)).transpose()?.unwrap_or_default();
-        let stage = context.stage.clone();
-        let sink = plan.open(context, state, Checkpoint { store: world.store.clone(), claim })?;
-        Ok(Self { world: world.clone(), stage, sink, cursors, turn: 0, held: None, partial })
+        let (stage, monitor) = (context.stage.clone(), context.monitor.clone());
+        let sink = plan.open(context, state, Checkpoint { store: world.store.clone(), claim, part: None })?;
+        Ok(Self {
+            world: world.clone(),
+            stage,
+            sink,
+            cursors,
+            turn: 0,
+            held: None,
+            partial,
+            monitor,
+            failure: None,
+            has_advanced: false,
+        })
     }
 
     fn next(&mut self, txn: &mut Txn) -> Result<Option<(Delivery, Lease, usize)>, Failure> {
@@ -67,7 +84,7 @@ impl SinkTask {
 
     /// Offers the sink what it has not had of a batch. Returns whether that is now all of it.
     fn offer(&mut self, delivery: &Delivery, cursor: usize, txn: &mut Txn) -> Result<bool, Failure> {
-        let (items, mut origin) = (delivery.batch.items(), delivery.origin);
+        let (items, origin) = (delivery.batch.items(), delivery.origin);
         if matches!(&delivery.batch, Batch::Events(events) if events.shared().only_for.as_ref().is_some_and(|target| *target != self.stage))
         {
             txn.ledger.filtered += items as u64;
@@ -80,26 +97,28 @@ impl SinkTask {
             taken: 0,
             rejected: 0,
         });
-        let batch = delivery.batch.skip(partial.taken);
-        match batch {
-            Batch::Rows(_) => origin.row += partial.taken as u32,
-            _ => origin.offset += partial.taken as u64,
-        }
-        let written = self.sink.write(&batch, origin)?;
+        let mut batch = delivery.batch.clone();
+        batch.split_front(partial.taken);
+        let origin = origin.after(partial.taken, &batch);
+        let first_stored = if let Batch::Events(events) = &batch { events.shared().origin } else { None };
+        self.monitor.count("events offered", batch.items() as u64);
+        let written = self.sink.write(&batch, first_stored.unwrap_or(origin))?;
+        self.monitor.count("events taken", written.taken as u64);
+        (self.failure, self.has_advanced) = (written.failure, self.has_advanced || written.taken > 0);
         if !written.rejected.is_empty() {
             self.dead_letter(&batch, origin, &self.cursors[cursor].0, &written.rejected, txn)?;
         }
         partial.taken += written.taken;
         partial.rejected += written.rejected.len();
 
-        let whole = partial.taken >= items;
+        let whole = partial.taken >= items && (items > 0 || self.failure.is_none());
         if whole {
             txn.ledger.dead += partial.rejected as u64;
             txn.ledger.done += items.saturating_sub(partial.rejected) as u64;
-        } else {
+        } else if partial.taken > 0 {
             self.partial.insert(key, partial);
         }
-        if earlier.is_some() || !whole {
+        if (earlier.is_some() && whole) || (!whole && written.taken > 0) {
             txn.put(PARTIAL_KEY, postcard::to_stdvec(&self.partial)?);
         }
         Ok(whole)
@@ -141,9 +160,11 @@ impl SinkTask {
 
 impl Body for SinkTask {
     fn fill(&mut self) -> Result<(Txn, Step), Failure> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        self.has_advanced = false;
         let mut txn = Txn::new(Role::Reader);
         let budget = self.world.store.budget(&[]);
-        let (mut bytes, mut step) = (0, Step::Idle(TICK));
+        let (mut bytes, mut step, started) = (0, Step::Idle(TICK), Instant::now());
         for _ in 0..LEASES_MAX {
             let held = self.held.take().map_or_else(|| self.next(&mut txn), |held| Ok(Some(held)))?;
             let Some((delivery, lease, cursor)) = held else { break };
@@ -154,16 +175,19 @@ impl Body for SinkTask {
             }
             txn.consume(lease);
             bytes += delivery.bytes;
-            if bytes >= budget {
+            if bytes >= budget || self.failure.is_some() || started.elapsed() > WRITE_TIME {
                 break;
             }
         }
+        self.monitor.count("times idle", u64::from(step != Step::Busy));
         self.sink.prepare(&mut txn)?;
         Ok((txn, step))
     }
 
     fn committed(&mut self) -> Result<(), Failure> {
-        self.sink.publish()
+        self.sink.publish()?;
+        // A step that got somewhere counts as a success, so that a slow destination is not backed off from.
+        self.failure.take_if(|_| !self.has_advanced).map_or(Ok(()), Err)
     }
 
     fn close(&mut self) -> Result<(), Failure> {

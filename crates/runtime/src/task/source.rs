@@ -4,8 +4,8 @@ use millrace_topics::{Restored, Role, Txn};
 
 use super::{Body, Step, World};
 use crate::intake::IntakePlan;
-use crate::stage::{Context, Failure, Poll, Source, SourcePlan};
-use crate::{Intake, Stamper};
+use crate::stage::{Context, Failure, Poll, Source, SourcePlan, Stop};
+use crate::{Intake, Monitor, Stamper};
 
 pub struct SourceTask {
     world: World,
@@ -13,6 +13,8 @@ pub struct SourceTask {
     source: Box<dyn Source>,
     plan: Arc<IntakePlan>,
     stamper: Stamper,
+    monitor: Monitor,
+    uncommitted: u64,
 }
 
 impl SourceTask {
@@ -23,8 +25,16 @@ impl SourceTask {
         context: Context,
         restored: Restored,
     ) -> Result<Self, Failure> {
-        let (stage, stamper) = (context.stage.clone(), plan.labels.stamper(0));
-        Ok(Self { world: world.clone(), stage, source: source.open(context, restored.state)?, plan, stamper })
+        let (stage, stamper, monitor) = (context.stage.clone(), plan.labels.stamper(0), context.monitor.clone());
+        Ok(Self {
+            world: world.clone(),
+            stage,
+            source: source.open(context, restored.state)?,
+            plan,
+            stamper,
+            monitor,
+            uncommitted: 0,
+        })
     }
 }
 
@@ -32,11 +42,13 @@ impl Body for SourceTask {
     fn fill(&mut self) -> Result<(Txn, Step), Failure> {
         let mut txn = Txn::new(Role::Source);
         self.stamper.now = self.world.clock.now();
-        let budget = self.world.store.budget(&self.plan.topics);
+        let topics = self.plan.router.required();
         let mut intake = Intake {
             plan: &self.plan,
             stage: &self.stage,
-            budget,
+            monitor: &self.monitor,
+            budget: self.world.store.budget(&topics),
+            room: self.world.store.room(&topics).unwrap_or_else(|share| share),
             offered: 0,
             txn: &mut txn,
             stamper: &mut self.stamper,
@@ -46,20 +58,29 @@ impl Body for SourceTask {
             Poll::Idle(pause) => Step::Idle(pause),
             Poll::Finished => Step::Finished,
         };
-        txn.ledger.note("timed by the clock", std::mem::take(&mut self.stamper.by_clock));
+        txn.ledger.note(Stamper::BY_CLOCK, std::mem::take(&mut self.stamper.by_clock));
+        self.uncommitted = txn.ledger.taken - txn.ledger.dead;
         Ok((txn, step))
     }
 
     fn committed(&mut self) -> Result<(), Failure> {
+        if let stored @ 1.. = std::mem::take(&mut self.uncommitted) {
+            self.monitor.count("events stored", stored);
+            self.monitor.count("commits", 1);
+        }
         self.source.committed();
         Ok(())
     }
 
-    fn finish(&mut self) -> bool {
-        self.source.finish()
+    fn finish(&mut self, why: Stop) -> bool {
+        self.source.finish(why)
     }
 
-    fn waiting(&mut self) {
-        self.source.waiting();
+    fn keeps_waiting(&mut self) -> bool {
+        self.source.keeps_waiting()
+    }
+
+    fn is_full(&self) -> bool {
+        self.world.store.room(&self.plan.router.required()).is_err()
     }
 }

@@ -16,7 +16,7 @@ use super::Follower;
 use super::files::{Gone, Id, Record};
 use super::glob::Globs;
 use super::names::{self, Rank};
-use super::reader::{Identity, Reader, Stamp};
+use crate::reader::{Identity, Reader, Stamp};
 
 /// Scans come no closer than this, and take no more than a hundredth of the time.
 const SCAN_EVERY: Duration = Duration::from_secs(1);
@@ -141,7 +141,10 @@ impl Follower {
         let (identity, stamp) = (Identity::from(meta), Stamp::from(meta));
         let target = || path.is_symlink().then(|| path.canonicalize().ok()).flatten().unwrap_or_default();
         let Some(id) = self.files.find(identity) else {
-            let skip_to = (self.is_first_run && self.settings.options.start == Start::Latest).then_some(stamp.size);
+            let inherited =
+                self.positions.as_ref().and_then(|positions| positions.inherited(path, identity.inode, stamp.size));
+            let skip_to =
+                inherited.or((self.is_first_run && self.settings.options.start == Start::Latest).then_some(stamp.size));
             self.track(Record { elsewhere: target(), skip_to, ..Record::new(path, identity, stamp) });
             return;
         };

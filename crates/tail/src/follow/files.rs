@@ -10,9 +10,9 @@ use millrace_runtime::stage::{Failure, State, Txn};
 use serde::{Deserialize, Serialize};
 
 use super::names::{self, Family, Rank};
-use super::print::Print;
-use super::reader::{Identity, Reader, Stamp};
 use crate::lines::Carry;
+use crate::print::Print;
+use crate::reader::{Identity, Reader, Stamp};
 
 pub type Id = u64;
 /// A file's place among all files: its log, then its age within that.

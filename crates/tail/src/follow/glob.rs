@@ -5,7 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use globset::{Glob, GlobMatcher};
-use millrace_model::options::{Invalid, resolve_path};
+use millrace_model::options::{Invalid, Pairs, resolve_path};
+use millrace_rules::{Matcher, Regex};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 /// How deep `**` goes.
 const DEPTH_MAX: usize = 64;
@@ -15,7 +18,22 @@ enum Part {
     Name(OsString),
     /// With whether it matches hidden names, which as in a shell takes a leading dot.
     Wild(GlobMatcher, bool),
+    Regex(Box<Regex>),
     AnyFolders,
+}
+
+/// Files in one folder.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "FileGroup")]
+pub struct Group {
+    /// The folder, which is no glob.
+    dir: PathBuf,
+    /// A regex that matches the whole of each name.
+    regex: String,
+    /// Headers for the events of these files.
+    #[serde(default)]
+    headers: Pairs,
 }
 
 impl Part {
@@ -39,6 +57,7 @@ impl Part {
         match self {
             Self::Name(own) => own == name,
             Self::Wild(matcher, dotted) => (*dotted || !hidden) && matcher.is_match(name),
+            Self::Regex(regex) => Matcher::default().is_match(regex, &name.to_string_lossy()).unwrap_or(false),
             Self::AnyFolders => !hidden,
         }
     }
@@ -48,6 +67,7 @@ pub struct Pattern {
     /// Absolute, for messages.
     pub text: String,
     parts: Vec<Part>,
+    headers: Vec<(String, String)>,
 }
 
 fn fits(parts: &[Part], names: &[&std::ffi::OsStr]) -> bool {
@@ -77,7 +97,14 @@ impl Pattern {
         if matches!(parts.last(), Some(Part::AnyFolders)) {
             parts.push(Part::new("*")?);
         }
-        Ok(Self { text: path.display().to_string(), parts })
+        Ok(Self { text: path.display().to_string(), parts, headers: Vec::new() })
+    }
+
+    fn of_group(group: &Group, base: &Path) -> Result<Self, Invalid> {
+        let (dir, regex) =
+            (resolve_path(base, &group.dir), Regex::whole(&group.regex).map_err(|invalid| invalid.within("regex"))?);
+        let parts = dir.iter().map(|name| Part::Name(name.into())).chain([Part::Regex(Box::new(regex))]).collect();
+        Ok(Self { text: dir.join(&group.regex).display().to_string(), parts, headers: group.headers.0.clone() })
     }
 
     fn matches(&self, path: &Path) -> bool {
@@ -138,13 +165,18 @@ pub struct Globs {
 }
 
 impl Globs {
-    pub fn new(paths: &[String], exclude: &[String], base: &Path) -> Result<Self, Invalid> {
-        if paths.is_empty() {
-            return Err(Invalid::new("`paths` is empty").within("paths"));
+    pub fn new(paths: &[String], groups: &[Group], exclude: &[String], base: &Path) -> Result<Self, Invalid> {
+        if paths.is_empty() && groups.is_empty() {
+            return Err(Invalid::new("`paths` is missing or empty").within("paths"));
         }
         let mut globs = Self { patterns: Vec::new(), excluded_paths: Vec::new(), excluded_names: Vec::new() };
         for (index, text) in paths.iter().enumerate() {
             globs.patterns.push(Pattern::new(text, base).map_err(|invalid| invalid.within(index).within("paths"))?);
+        }
+        for (index, group) in groups.iter().enumerate() {
+            globs
+                .patterns
+                .push(Pattern::of_group(group, base).map_err(|invalid| invalid.within(index).within("groups"))?);
         }
         for (index, text) in exclude.iter().enumerate() {
             match text.contains('/') {
@@ -167,6 +199,14 @@ impl Globs {
         self.patterns.iter().any(|pattern| pattern.matches(path)) && !self.excludes(path)
     }
 
+    /// The headers of the first group that has some and that the file is in.
+    pub fn headers(&self, path: &Path) -> &[(String, String)] {
+        self.patterns
+            .iter()
+            .find(|pattern| !pattern.headers.is_empty() && pattern.matches(path))
+            .map_or(&[], |pattern| &pattern.headers)
+    }
+
     /// The names that match. Some may not exist or may not be files.
     pub fn walk(&self, pattern: &Pattern) -> Walk {
         let mut walk = Walk::default();
@@ -183,7 +223,7 @@ mod tests {
     #[test]
     fn globs_match_as_a_shell_would() {
         let paths = ["logs/*.log*", "/var/**/app-%Y-%m-%d.{log,txt}", "../x/?"].map(String::from);
-        let globs = Globs::new(&paths, &["*.gz".into(), "**/old/*".into()], "/etc/[a]".as_ref()).unwrap();
+        let globs = Globs::new(&paths, &[], &["*.gz".into(), "**/old/*".into()], "/etc/[a]".as_ref()).unwrap();
         for path in ["/etc/[a]/logs/a.log.1", "/var/app-2026-12-25.log", "/var/a/b/app-2026-12-25.txt", "/etc/x/y"] {
             assert!(globs.matches(path.as_ref()), "{path}");
         }

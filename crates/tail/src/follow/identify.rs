@@ -12,9 +12,9 @@ use tracing::warn;
 use super::Follower;
 use super::files::{Id, Record};
 use super::names;
-use super::print::{HEAD, NO_LINE, Print, first_lines};
-use super::reader::{Reader, other_archive};
 use crate::lines::Decoder;
+use crate::print::{HEAD, NO_LINE, Print, first_lines};
+use crate::reader::{Reader, other_archive};
 
 /// How long a new file that repeats a live one is given to turn out to be its copy. Copying and syncing a large file
 /// takes longer, so a millisecond is added for each 10 kB.

@@ -14,25 +14,25 @@ mod files;
 mod glob;
 mod identify;
 mod names;
-mod print;
+mod positions;
 mod read;
-mod reader;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use millrace_model::Millis;
-use millrace_model::options::{Invalid, List, Size, Span, Start};
-use millrace_runtime::stage::{Context, Failure, Poll, Source, SourcePlan, State};
+use millrace_model::options::{Invalid, List, Size, Span, Start, resolve_path};
+use millrace_runtime::stage::{Context, Failure, Poll, Source, SourcePlan, State, Stop};
 use millrace_runtime::{Intake, Monitor, SourceType};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::files::{Files, Id};
-use self::glob::Globs;
+use self::glob::{Globs, Group};
+use self::positions::Positions;
 use self::watch::Watcher;
 use crate::lines::{Gathered, LineOptions, Lines};
 
@@ -45,7 +45,11 @@ const STARTED: &[u8] = b"started";
 pub struct TailOptions {
     /// Globs of the files to follow, with `*`, `?`, `[a-z]`, `{a,b}` and `**`. `%Y`, `%m`, `%d` and `%H` match the
     /// digits of a date. Gzip files are read too.
+    #[serde(default)]
     paths: List<String>,
+    /// More files to follow, named as Flume's taildir source names them.
+    #[serde(default)]
+    groups: List<Group>,
     /// Globs of files to leave out. One without a `/` is matched against the file's name.
     #[serde(default)]
     exclude: List<String>,
@@ -66,6 +70,12 @@ pub struct TailOptions {
     release_deleted: ReleaseDeleted,
     /// How long the position of a file that has vanished is kept, in case it or a copy appears. Default: `1d`.
     forget_after: Option<Span>,
+    /// The header that holds a file's path. Default: `file`.
+    file_header: Option<String>,
+    /// A header to hold the offset at which each line starts.
+    offset_header: Option<String>,
+    /// Flume's taildir position file. The source's first run goes on from it, and it is kept current.
+    position_file: Option<PathBuf>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -90,11 +100,16 @@ impl SourceType for Tail {
     const ABOUT: &str = "Follows files through rotation, exactly once.";
     type Options = (TailOptions, LineOptions);
 
-    fn plan((options, lines): Self::Options, base: &Path) -> Result<Arc<dyn SourcePlan>, Invalid> {
+    fn plan((mut options, lines): Self::Options, base: &Path) -> Result<Arc<dyn SourcePlan>, Invalid> {
         if options.max_open_files == Some(0) {
             return Err(Invalid::new("at least one file must be open").within("max_open_files"));
         }
-        let (globs, lines) = (Globs::new(&options.paths, &options.exclude, base)?, Lines::new(lines)?);
+        let (globs, lines) = (Globs::new(&options.paths, &options.groups, &options.exclude, base)?, Lines::new(lines)?);
+        if options.offset_header.is_some() && !lines.has_event_per_line() {
+            return Err(Invalid::new("an offset is a line's, so it does not go with `multiline` or `format`")
+                .within("offset_header"));
+        }
+        options.position_file = options.position_file.map(|path| resolve_path(base, &path));
         Ok(Arc::new(Self(Arc::new(Settings { options, globs, lines }))))
     }
 }
@@ -107,9 +122,13 @@ impl SourcePlan for Tail {
             .options
             .max_open_files
             .map_or(512.min(descriptors / 4), |wanted| u64::from(wanted).min(descriptors * 3 / 4));
+        let (is_first_run, warn) = (!state.contains_key(STARTED), |why: &str| context.monitor.notice("inherited", why));
+        let positions = self.0.options.position_file.as_ref().map(|path| Positions::open(path, is_first_run, warn));
         Ok(Box::new(Follower {
             settings: self.0.clone(),
-            is_first_run: !state.contains_key(STARTED),
+            is_first_run,
+            positions: positions.transpose()?,
+            is_committed: false,
             files: Files::restore(state, max_open as usize)?,
             watcher: Watcher::new(!context.once),
             now: context.clock.now(),
@@ -139,6 +158,9 @@ struct Follower {
     watcher: Watcher,
     now: Millis,
     is_first_run: bool,
+    positions: Option<Positions>,
+    /// The records are no further on than what is stored.
+    is_committed: bool,
     /// When the last scan ended, and how long it took.
     last_scan: Option<(Instant, Duration)>,
     scans: u64,
@@ -164,6 +186,14 @@ impl Follower {
         }
     }
 
+    fn write_positions(&mut self, at_once: bool) {
+        if let Some(positions) = self.positions.as_mut().filter(|_| self.is_committed)
+            && let Err(error) = positions.write(&self.files, at_once)
+        {
+            self.context.monitor.notice("positions", &error.to_string());
+        }
+    }
+
     /// Learns what has changed since the last tick.
     fn tick(&mut self) {
         self.now = self.context.clock.now();
@@ -180,6 +210,7 @@ impl Follower {
 
 impl Source for Follower {
     fn poll(&mut self, intake: &mut Intake<'_>) -> Result<Poll, Failure> {
+        self.is_committed = false;
         self.tick();
         // Many small files fill no transaction, but their progress should be committed all the same.
         let mut turns = 0..4096;
@@ -205,8 +236,19 @@ impl Source for Follower {
         })
     }
 
+    fn committed(&mut self) {
+        self.is_committed = true;
+        self.write_positions(self.context.once);
+    }
+
+    fn finish(&mut self, _: Stop) -> bool {
+        self.write_positions(true);
+        false
+    }
+
     /// Keeps opening new files, so that their deletion costs nothing, and keeps to the limits on deleted ones.
-    fn waiting(&mut self) {
+    fn keeps_waiting(&mut self) -> bool {
         self.tick();
+        true
     }
 }

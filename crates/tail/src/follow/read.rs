@@ -10,8 +10,8 @@ use millrace_runtime::stage::Failure;
 use super::Follower;
 use super::files::Id;
 use super::identify::Verdict;
-use super::reader::{End, Stamp};
 use crate::lines::Decoder;
+use crate::reader::{End, Stamp};
 
 /// How long a file that was written is looked at on every tick, which also serves where no hints come.
 const LIVELY: Millis = 10_000;
@@ -78,7 +78,12 @@ impl Follower {
         let Some(record) = self.files.get(id).map(|file| &file.record).filter(|_| !self.gathered.is_empty()) else {
             return Ok(());
         };
-        let shared = self.settings.lines.shared_for(&record.path, intake.shared());
+        let mut shared = self.settings.lines.shared_for(
+            &record.path,
+            self.settings.options.file_header.as_deref(),
+            &self.context.labels,
+        );
+        self.settings.globs.headers(&record.path).iter().for_each(|(name, value)| shared.set_header(name, value));
         // All rotations of a log share a partition, and so stay in order.
         self.gathered.deliver(&self.settings.lines, shared, record.family as u32, intake)
     }
@@ -150,9 +155,14 @@ impl Follower {
                 if !record.print.is_continued_by(window) || (!gzip && !record.print.has_head(&reader.head()?)) {
                     return Ok(matches!(end, Some(End::Broken(_))).then_some(end));
                 }
+                let cut = lines.limit(&window[overlap..], intake.events_left(), &record.carry);
+                let (raw, end) = cut.map_or((&window[overlap..], end), |cut| (cut, None));
                 let is_last = end == Some(End::Complete) || (take_last_line && end.is_some());
-                let consumed = Decoder { lines, carry: &mut record.carry, stamper: intake.stamper, out }
-                    .feed(&window[overlap..], is_last);
+                let mut decoder = Decoder { lines, carry: &mut record.carry, stamper: intake.stamper, out };
+                let consumed = match &self.settings.options.offset_header {
+                    Some(header) => decoder.feed_with_offsets(raw, is_last, record.print.offset, header),
+                    None => decoder.feed(raw, is_last),
+                };
                 if consumed > 0 || end.is_some() {
                     record.print.advance(&window[..overlap + consumed]);
                     file.leftover = window.len() - overlap - consumed;

@@ -7,15 +7,15 @@
 mod container;
 mod multiline;
 
-use std::str::FromStr;
 use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use millrace_codecs::Charset;
 use millrace_model::options::{Invalid, ShortOr, Size};
 use millrace_model::{Counts, EventsBuilder, Millis, Shared};
 use millrace_rules::Matcher;
 use millrace_runtime::stage::Failure;
-use millrace_runtime::{Intake, Stamper};
+use millrace_runtime::{Intake, Labels, Stamper};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -28,29 +28,25 @@ use self::multiline::{Group, Multiline, MultilineOptions, Preset};
 pub struct LineOptions {
     /// Any WHATWG label, such as `gbk` or `utf-16le`; `iso-8859-1` and `us-ascii` mean Windows-1252. A byte order
     /// mark wins. Default: `utf-8`.
-    encoding: Option<Label>,
+    encoding: Option<Charset>,
     /// What each line is. Default: `text`.
     format: LineFormat,
     /// Joins the lines of one event, such as a stack trace. Default: each line is an event.
     multiline: Option<ShortOr<Preset, MultilineOptions>>,
     /// A longer line goes to `_dead`, whole but in pieces. From `1KiB` to `64MiB`. Default: `4MiB`.
     max_line_size: Option<Size>,
+    /// Keeps a carriage return before the line feed in the body.
+    keep_cr: bool,
 }
 
-#[derive(Debug, Clone, Copy)]
-struct Label(&'static Encoding);
-
-impl FromStr for Label {
-    type Err = String;
-
-    fn from_str(label: &str) -> Result<Self, String> {
-        let unknown =
-            || format!("`{label}` is not an encoding; use a WHATWG label, such as `utf-8`, `gbk` or `utf-16le`");
-        Encoding::for_label_no_replacement(label.as_bytes()).map(Self).ok_or_else(unknown)
+impl LineOptions {
+    pub(crate) fn is_default(&self) -> bool {
+        matches!(
+            self,
+            Self { encoding: None, format: LineFormat::Text, multiline: None, max_line_size: None, keep_cr: false }
+        )
     }
 }
-
-millrace_model::text_option!(Label, "encoding");
 
 /// Checked [`LineOptions`].
 pub struct Lines {
@@ -58,6 +54,7 @@ pub struct Lines {
     format: LineFormat,
     multiline: Option<Multiline>,
     max_line: usize,
+    keep_cr: bool,
 }
 
 /// What must be remembered between two reads of one stream. Stored, so its fields keep their order.
@@ -164,6 +161,7 @@ impl Lines {
             format: options.format,
             multiline,
             max_line,
+            keep_cr: options.keep_cr,
         })
     }
 
@@ -185,9 +183,11 @@ impl Lines {
     }
 
     /// What the events of one file share. A configured header wins.
-    pub(crate) fn shared_for(&self, file: &std::path::Path, source: &Shared) -> Shared {
-        let mut own = Shared::default();
-        own.set_header("file", file.to_string_lossy());
+    pub(crate) fn shared_for(&self, file: &std::path::Path, header: Option<&str>, labels: &Labels) -> Shared {
+        let (mut own, source) = (Shared::default(), &labels.shared);
+        if let Some(header) = header.or(labels.default_headers.then_some("file")) {
+            own.set_header(header, file.to_string_lossy());
+        }
         if self.is_container() {
             add_kubernetes_headers(file, &mut own);
         }
@@ -215,6 +215,23 @@ impl Lines {
             encoding if encoding == UTF_16BE => b"\0\n",
             _ => b"\n",
         }
+    }
+
+    pub(crate) fn has_event_per_line(&self) -> bool {
+        !self.is_container() && self.multiline.is_none()
+    }
+
+    /// The first `count` lines of `raw`, if there is more after them.
+    pub(crate) fn limit<'a>(&self, raw: &'a [u8], count: usize, carry: &Carry) -> Option<&'a [u8]> {
+        let skipped = count.checked_sub(1).filter(|skipped| *skipped < raw.len())?;
+        let mark = Encoding::for_bom(raw)
+            .filter(|_| !carry.begun)
+            .map(|(encoding, _)| Carry { marked: Some(encoding.name().to_owned()), ..Carry::default() });
+        let len = match self.line_feed(mark.as_ref().unwrap_or(carry)) {
+            [byte] => memchr::memchr_iter(*byte, raw).nth(skipped)? + 1,
+            unit => raw.chunks_exact(2).zip(1..).filter(|(found, _)| *found == unit).nth(skipped)?.1 * 2,
+        };
+        (len < raw.len()).then(|| &raw[..len])
     }
 
     /// The length of the whole lines in `raw`, which starts on a character.
@@ -256,6 +273,23 @@ impl Decoder<'_> {
         raw.len() - rest.len()
     }
 
+    /// The same, where `raw` starts at `offset` and each event gets the offset of its line in `header`.
+    pub fn feed_with_offsets(&mut self, raw: &[u8], at_end: bool, offset: u64, header: &str) -> usize {
+        let (mut all, mut consumed, shared) = (std::mem::take(&mut self.out.events), 0, Arc::<Shared>::default());
+        loop {
+            let (line, start) =
+                (self.lines.limit(&raw[consumed..], 1, self.carry), (offset + consumed as u64).to_string());
+            consumed += self.feed(line.unwrap_or(&raw[consumed..]), at_end && line.is_none());
+            for event in self.out.events.finish(shared.clone()).iter() {
+                all.push_full(event.body, event.time, None, [(header, &*start)].into_iter());
+            }
+            if line.is_none() {
+                self.out.events = all;
+                return consumed;
+            }
+        }
+    }
+
     fn count_nuls(&mut self, count: usize) {
         self.out.notes.note("NUL bytes skipped before a line", count as u64);
     }
@@ -275,7 +309,7 @@ impl Decoder<'_> {
     }
 
     fn unended_line(&mut self, text: &[u8], at_end: bool) {
-        let line = if at_end { text.strip_suffix(b"\r").unwrap_or(text) } else { text };
+        let line = if at_end && !self.lines.keep_cr { text.strip_suffix(b"\r").unwrap_or(text) } else { text };
         if self.carry.overlong || !at_end || line.len() > self.lines.max_line {
             self.out.overlong.push((line.to_vec(), !std::mem::replace(&mut self.carry.overlong, true)));
         } else if !(line.is_empty() && self.carry.unended) {
@@ -292,7 +326,7 @@ impl Decoder<'_> {
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', text) {
             let line = &text[start..end];
-            let line = line.strip_suffix(b"\r").unwrap_or(line);
+            let line = line.strip_suffix(b"\r").filter(|_| !self.lines.keep_cr).unwrap_or(line);
             start = end + 1;
             if self.carry.unended || self.carry.overlong || line.len() > self.lines.max_line || line.first() == Some(&0)
             {

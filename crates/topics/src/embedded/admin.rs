@@ -32,7 +32,8 @@ impl Writer {
             let (Some((topic, _)), Some(extent)) = (topic, self.logs.get(&key).map(Log::extent)) else { continue };
             let pins = self.layout.pins.iter().any(|pin| (&pin.0, pin.1) == (&group, key.0));
             let lag = extent.end.items.saturating_sub(at.max(extent.start).items);
-            let ledger = ledger_of(&mut stages, &group);
+            let members = self.layout.stages_of(&group);
+            let ledger = ledger_of(&mut stages, &members[0]);
             // A topic that a stage has stopped reading is no longer among its inputs.
             if pins || ledger.removed {
                 ledger.pending += lag;
@@ -45,7 +46,8 @@ impl Writer {
                 ledger.counts.lose(extent.start.items.saturating_sub(at.items), gone);
             }
             let (offset, end) = (at.offset, extent.end.offset);
-            groups.push(GroupReport { group, topic: topic.clone(), partition: key.1, offset, end, lag, pins });
+            let (topic, partition) = (topic.clone(), key.1);
+            groups.push(GroupReport { group, topic, partition, offset, end, lag, pins, stages: members });
         }
         let topics =
             self.topics.iter().map(|(name, topic)| self.report_topic(name, topic)).collect::<io::Result<_>>()?;
@@ -72,6 +74,7 @@ impl Writer {
             bytes: self.topic_bytes(topic),
             max_size: topic.settings.max_size,
             items: extents.clone().map(|extent| extent.end.items.saturating_sub(extent.start.items)).sum(),
+            unread: self.unread(topic),
             oldest: logs
                 .iter()
                 .flat_map(|log| log.segments())
@@ -99,13 +102,14 @@ impl Writer {
         drop(view);
         self.stage([records::put_cursor(name, key, to)]);
         let skipped = to.items.saturating_sub(old.position.items);
-        let ledger = records::ledger_key(&TaskId { stage: name.to_owned(), partition: 0 });
+        let ledger = records::ledger_key(&TaskId { stage: self.layout.stages_of(name).swap_remove(0), partition: 0 });
         self.update(ledger, |counts: &mut Counts| counts.lose(skipped, "skipped with `topic seek`"));
         Ok(self.flush()?)
     }
 
     pub fn forget(&mut self, name: &str) -> Result<(), StoreError> {
-        if self.layout.stages.iter().chain(&self.layout.topics).any(|listed| listed == name) {
+        let groups = self.layout.members.iter().map(|(group, _)| group);
+        if self.layout.stages.iter().chain(&self.layout.topics).chain(groups).any(|listed| listed == name) {
             return Err(StoreError::Refused(format!(
                 "`{name}` is part of the pipeline; remove it from the configuration first"
             )));

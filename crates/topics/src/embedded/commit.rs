@@ -9,8 +9,10 @@ use millrace_model::Counts;
 
 use super::partition::Log;
 use super::records::{self, PartitionKey};
+use super::space::Load;
 use super::writer::Writer;
 use super::{Core, TXN_BYTES};
+use crate::txn::Write;
 use crate::{Claim, CommitError, Compression, Role, TaskId, Txn};
 
 type Reply = Result<(), CommitError>;
@@ -41,6 +43,26 @@ impl Request {
         let payloads = payloads.collect::<io::Result<_>>().map_err(|error| CommitError::InDoubt(error.to_string()))?;
         let (reply, receiver) = sync_channel(1);
         Ok((Self { claim, txn, payloads, reply }, receiver))
+    }
+
+    /// How much the chosen writes add to each topic.
+    fn loads(&self, chosen: impl Fn(&Write) -> bool) -> BTreeMap<String, Load> {
+        let mut loads = BTreeMap::<String, Load>::new();
+        for (write, payload) in self.txn.writes.iter().zip(&self.payloads).filter(|(write, _)| chosen(write)) {
+            let load = loads.entry(write.topic.clone()).or_default();
+            load.bytes += payload.size();
+            load.items += u64::from(payload.items);
+        }
+        loads
+    }
+
+    /// Gives up on the optional writes to a topic that has no room.
+    fn leave_out(&mut self, topic: &str) {
+        let writes = std::mem::take(&mut self.txn.writes).into_iter().zip(std::mem::take(&mut self.payloads));
+        let (left, kept): (Vec<_>, Vec<_>) = writes.partition(|(write, _)| write.optional && write.topic == topic);
+        (self.txn.writes, self.payloads) = kept.into_iter().unzip();
+        let count = left.iter().map(|(_, payload)| u64::from(payload.items)).sum();
+        self.txn.ledger.note(&format!("not copied to the optional topic `{topic}`, which was full"), count);
     }
 
     pub fn fail(self, error: &io::Error) {
@@ -95,15 +117,18 @@ impl Writer {
     /// Adds a transaction to the pending commit. Returns whether it may be acknowledged before that is synced.
     fn apply(&mut self, request: &mut Request) -> Result<bool, Refusal> {
         let task = self.holder(request).ok_or(Refusal::Fenced)?;
-        let mut sizes = BTreeMap::<&str, u64>::new();
-        for (write, payload) in request.txn.writes.iter().zip(&request.payloads) {
-            *sizes.entry(&write.topic).or_default() += payload.size();
-        }
+        let mut sizes = request.loads(|write| !write.optional);
         if let Some(cause) = self.make_room(&sizes, request.txn.role)? {
             return Err(Refusal::Full(cause));
         }
-        let intervals =
-            sizes.keys().map(|topic| self.topics.get(*topic).and_then(|topic| topic.settings.sync_interval));
+        for topic in request.loads(|write| write.optional).into_keys() {
+            let with = request.loads(|write| !write.optional || write.topic == topic);
+            match self.make_room(&with, request.txn.role)? {
+                None => sizes.extend(with),
+                Some(_) => request.leave_out(&topic),
+            }
+        }
+        let intervals = sizes.keys().map(|topic| self.topics.get(topic).and_then(|topic| topic.settings.sync_interval));
         let interval = intervals.min().flatten().filter(|_| request.txn.role == Role::Source);
         match self.append(request) {
             Err(Refusal::Full(_)) if request.txn.role != Role::Source && self.release_reserve() => {
@@ -147,7 +172,7 @@ impl Writer {
             frames.push((key, payload.frame(at, now)));
             io::Result::Ok(())
         });
-        if let Err(error) = appended {
+        if let Err(error) = appended.and_then(|()| self.shelve(&frames)) {
             for (key, point) in undo {
                 let undone = self.logs.get_mut(&key).map_or(Ok(()), |log| log.roll_back(point));
                 undone.map_err(|error| self.fail(error))?;

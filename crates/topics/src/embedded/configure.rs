@@ -8,6 +8,7 @@ use tracing::{info, warn};
 
 use super::partition::Log;
 use super::records::{self, StoredLayout, Topic};
+use super::shelved::{self, Runs};
 use super::writer::Writer;
 use crate::config::Settings;
 use crate::{Layout, StoreError, StoreKind};
@@ -19,6 +20,7 @@ impl Writer {
         });
         let renames: Vec<_> = renames.collect();
         layout.check().map_err(StoreError::Refused)?;
+        self.check_shelves(layout)?;
         for (name, config) in &layout.topics {
             let stored = renames.iter().find(|(_, new)| new == name).map_or(name, |(old, _)| old);
             self.check_change(stored, &config.settings(name))?;
@@ -54,6 +56,7 @@ impl Writer {
             self.put_topic(name, Topic { settings, ..topic });
         }
         self.add_readers(layout);
+        self.attach_shelves(layout);
         self.flush()?;
         self.show(&mut self.core.view.lock())?;
         Ok(replaced.iter().try_for_each(|topic| self.delete_files(topic))?)
@@ -87,6 +90,7 @@ impl Writer {
             self.logs.entry(key).or_insert_with(|| match topic.settings.store {
                 StoreKind::Disk => Log::Disk(Box::new(Partition::empty(self.core.folder.fs().clone(), dir, id))),
                 StoreKind::Memory => Log::memory(Mark::default()),
+                StoreKind::Sql => Log::Shelved(Runs::default()),
             });
         }
         self.stage([records::put(records::key(&[records::TOPIC, name]), &topic)]);
@@ -111,6 +115,13 @@ impl Writer {
                 if self.journal.get(&records::cursor_key(&reader.group, key)).is_none() {
                     let extent = self.logs.get(&key).map(Log::extent).unwrap_or_default();
                     let at = if reader.start == Start::Latest && is_known { extent.end } else { extent.start };
+                    // Sinks that begin to share a group go on from where the slowest of them was.
+                    let former = self.layout.pins.iter().filter(|pin| pin.1 == key.0).map(|pin| &pin.0);
+                    let joined = |group: &&String| layout.members.contains(&(reader.group.clone(), (*group).clone()));
+                    let mut view = self.core.view.lock();
+                    let positions = former.filter(joined).filter_map(|group| Some(view.group(group, key)?.position));
+                    let at = positions.min().unwrap_or(at);
+                    drop(view);
                     self.stage([records::put_cursor(&reader.group, key, at)]);
                 }
             }
@@ -121,6 +132,7 @@ impl Writer {
             topics: layout.topics.keys().cloned().collect(),
             stages: layout.stages.clone(),
             pins,
+            members: layout.members.clone(),
         };
         self.stage([records::put(records::LAYOUT, &self.layout)]);
     }
@@ -162,7 +174,7 @@ impl Writer {
         self.stage([(records::key(&[records::TOPIC, name]), None), (records::removed_key(topic.incarnation), None)]);
         for key in topic.keys() {
             self.logs.remove(&key);
-            self.stage([(records::extent_key(key), None)]);
+            self.stage([(records::extent_key(key), None), (shelved::key(key), None)]);
         }
         let positions = cursors.into_iter().filter(|(_, key, _)| key.0 == topic.incarnation);
         self.stage(positions.map(|(group, key, _)| (records::cursor_key(&group, key), None)));
@@ -172,8 +184,11 @@ impl Writer {
     /// Deletes the files of a topic whose removal has been committed.
     pub fn delete_files(&mut self, topic: &Topic) -> io::Result<()> {
         self.sync_mirror()?;
-        let fs = self.core.folder.fs();
-        let root = self.core.folder.path().join("topics").join(&topic.dir);
+        if topic.settings.store == StoreKind::Sql {
+            topic.keys().for_each(|key| self.unshelve(key, u64::MAX));
+            self.core.shelves.lock().remove(&topic.incarnation);
+        }
+        let (fs, root) = (self.core.folder.fs(), self.root(topic));
         let Some(partitions) = millrace_log::fs::if_exists(fs.list(&root))? else { return Ok(()) };
         for dir in partitions.iter().map(|name| root.join(name)) {
             fs.list(&dir)?.iter().try_for_each(|file| fs.remove(&dir.join(file)))?;
@@ -184,5 +199,5 @@ impl Writer {
 }
 
 fn must_replace(old: &Settings, new: &Settings) -> bool {
-    old.store != new.store || old.partitions > new.partitions
+    old.store != new.store || old.home != new.home || old.partitions > new.partitions
 }

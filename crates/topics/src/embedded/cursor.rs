@@ -1,5 +1,6 @@
 //! Reading partitions: for a consumer group, and for a person.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use millrace_log::fs::if_exists;
@@ -16,6 +17,7 @@ use crate::{Claim, Cursor, Delivery, Lease, Place, StoreError, Txn, Verified};
 const DAMAGED: &str = "damaged on disk";
 pub const DROPPED: &str = "dropped unread, by `when_full` or `max_lag` or while the stage was removed";
 const VOLATILE: &str = "in a memory topic when the process ended";
+const UNSHELVED: &str = "missing from the database";
 const ANY_TIME: i64 = i64::MIN;
 
 /// What lies at an offset.
@@ -34,12 +36,14 @@ pub struct Browser {
     open: Option<(u64, u64, SegmentReader)>,
     /// Whether batches that are still in memory may be taken from there.
     use_recent: bool,
+    /// Committed frames that a shelf gave beyond the one that was asked for.
+    ahead: VecDeque<Frame>,
 }
 
 impl Browser {
     pub fn open(core: Arc<Core>, topic: &str, partition: u32) -> Result<Self, StoreError> {
         let key = core.view.lock().key(topic, partition)?;
-        Ok(Self { core, key, open: None, use_recent: true })
+        Ok(Self { core, key, open: None, use_recent: true, ahead: VecDeque::new() })
     }
 
     fn bounds(&self) -> Result<(Mark, Mark), StoreError> {
@@ -68,6 +72,11 @@ impl Browser {
             } else {
                 Found::Frame(frame.clone())
             });
+        }
+        if partition.shelved {
+            let end = partition.end;
+            drop(view);
+            return self.find_shelved(offset, time, end);
         }
         let first = partition.segments.partition_point(|segment| segment.end.offset <= offset);
         let segments: Vec<_> =
@@ -104,6 +113,21 @@ impl Browser {
             }
             Some(frame) => Found::Gap(frame.at, DAMAGED),
             None => Found::Gap(segment.end, DAMAGED),
+        })
+    }
+
+    fn find_shelved(&mut self, offset: u64, time: i64, end: Mark) -> Result<Found, StoreError> {
+        if self.ahead.front().is_none_or(|frame| frame.at.offset != offset) {
+            self.ahead = self.core.shelf(self.key)?.get(self.key, offset)?.into();
+            self.ahead.retain(|frame| frame.end().offset <= end.offset);
+        }
+        let start = self.bounds()?.0;
+        Ok(match self.ahead.pop_front() {
+            _ if offset < start.offset => Found::Gap(start, DROPPED),
+            Some(frame) if frame.at.offset > offset => Found::Gap(frame.at, UNSHELVED),
+            Some(frame) if frame.records.max_time < time => Found::Gap(frame.end(), DAMAGED),
+            Some(frame) => Found::Frame(frame),
+            None => Found::Gap(end, UNSHELVED),
         })
     }
 
@@ -169,7 +193,7 @@ impl Browser {
         while at.offset < end.offset {
             let (to, intact) = match self.find(at.offset, ANY_TIME)? {
                 Found::End => break,
-                Found::Gap(to, DAMAGED) => (to, false),
+                Found::Gap(to, DAMAGED | UNSHELVED) => (to, false),
                 Found::Gap(to, _) => {
                     at = to;
                     continue;

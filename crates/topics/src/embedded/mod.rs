@@ -13,11 +13,13 @@ mod cursor;
 mod open;
 mod partition;
 mod records;
+mod shelved;
 mod space;
 mod view;
 mod writer;
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -29,18 +31,32 @@ use self::commit::Request;
 use self::view::View;
 use self::writer::Writer;
 use crate::{
-    Claim, Clock, CommitError, Cursor, Delivery, Layout, Place, Report, Restored, Store, StoreError, TaskId, Txn,
-    Verified, Waker,
+    Claim, Clock, CommitError, Cursor, Delivery, Layout, OpenShelf, Place, Report, Restored, Shelf, Store, StoreError,
+    TaskId, Txn, Verified, Waker,
 };
 
 /// No transaction should be larger. Smaller ones cost more CPU in syncs, and larger ones memory.
 const TXN_BYTES: u64 = 8 << 20;
+
+/// By incarnation, each with its URL.
+type Shelves = HashMap<u64, (String, Arc<dyn Shelf>)>;
 
 /// What readers and the writer both need.
 struct Core {
     folder: Folder,
     clock: Arc<dyn Clock>,
     view: Mutex<View>,
+    dirs: Vec<(String, PathBuf)>,
+    open_shelf: Option<OpenShelf>,
+    shelves: Mutex<Shelves>,
+}
+
+/// What a store may use beside its data folder.
+#[derive(Default)]
+pub struct Extras {
+    /// Each topic that has a `dir`, with that. If the commit log was lost, the topics there are taken up again.
+    pub dirs: Vec<(String, PathBuf)>,
+    pub open_shelf: Option<OpenShelf>,
 }
 
 pub struct Embedded {
@@ -55,7 +71,12 @@ pub struct Embedded {
 impl Embedded {
     /// Takes hold of a data folder, creating or recovering it as needed.
     pub fn open(fs: Arc<dyn Fs>, path: &Path, clock: Arc<dyn Clock>) -> Result<Self, FolderError> {
-        let core = Arc::new(Core { folder: Folder::open(fs, path)?, clock, view: Mutex::default() });
+        Self::open_with(fs, path, clock, Extras::default())
+    }
+
+    pub fn open_with(fs: Arc<dyn Fs>, path: &Path, clock: Arc<dyn Clock>, extras: Extras) -> Result<Self, FolderError> {
+        let (Extras { dirs, open_shelf }, (view, shelves)) = (extras, Default::default());
+        let core = Arc::new(Core { folder: Folder::open(fs, path)?, clock, view, dirs, open_shelf, shelves });
         let writer = Mutex::new(Some(open::recover(&core)?));
         Ok(Self { core, writer, queue: Mutex::default(), claims: AtomicU64::new(0) })
     }
@@ -105,6 +126,20 @@ impl Store for Embedded {
         let view = self.core.view.lock();
         let limits = topics.iter().filter_map(|name| view.topics.get(name)).map(|topic| topic.settings.max_size);
         (limits.chain([view.capacity / 4]).min().unwrap_or(u64::MAX) / 4).clamp(1024, TXN_BYTES) as usize
+    }
+
+    fn room(&self, topics: &[String]) -> Result<usize, usize> {
+        let view = self.core.view.lock();
+        let rooms = topics.iter().filter_map(|name| view.topics.get(name)).filter_map(|topic| {
+            let ends = topic.keys().filter_map(|key| Some((key, view.partitions.get(&key)?.end)));
+            let unread = ends.map(|(key, end)| view.unread(key, end)).sum();
+            let capacity = topic.settings.capacity?;
+            Some((capacity.saturating_sub(unread) as usize, capacity.div_ceil(4) as usize))
+        });
+        match rooms.min() {
+            Some((0, share)) => Err(share),
+            least => Ok(least.map_or(usize::MAX, |(room, _)| room)),
+        }
     }
 
     fn commit(&self, claim: Claim, txn: Txn) -> Result<(), CommitError> {

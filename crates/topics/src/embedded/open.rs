@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use millrace_log::fs::if_exists;
@@ -11,6 +12,7 @@ use tracing::warn;
 use super::Core;
 use super::partition::Log;
 use super::records::{self, Topic};
+use super::shelved::Runs;
 use super::view::{Group, View};
 use super::writer::Writer;
 use crate::{StoreKind, TopicConfig};
@@ -28,9 +30,11 @@ pub fn recover(core: &Arc<Core>) -> io::Result<Writer> {
     let mut folder_id = stored_id.or(core.folder.marked_id());
     let mut changes = Vec::new();
     if journal.damage.is_some() || stored_id.is_none() {
-        for (name, topic) in unlisted_topics(core, &topics, &mut folder_id)? {
-            changes.push(records::put(records::key(&[records::TOPIC, &name]), &topic));
-            topics.insert(name, topic);
+        for home in [None].into_iter().chain(core.dirs.iter().map(|(_, dir)| Some(dir))) {
+            for (name, topic) in unlisted_topics(core, home, &topics, &mut folder_id)? {
+                changes.push(records::put(records::key(&[records::TOPIC, &name]), &topic));
+                topics.insert(name, topic);
+            }
         }
     }
     let mut writer = Writer {
@@ -52,6 +56,7 @@ pub fn recover(core: &Arc<Core>) -> io::Result<Writer> {
             let (extent, (dir, id)) = (records::extent(&writer.journal, key)?, writer.place(topic, key.1));
             match topic.settings.store {
                 StoreKind::Memory => drop(writer.logs.insert(key, Log::memory(extent.end))),
+                StoreKind::Sql => drop(writer.logs.insert(key, Log::Shelved(Runs::restore(&writer.journal, key)?))),
                 StoreKind::Disk => surveyed.push((key, Found::survey(&core.folder, dir, id, extent)?)),
             }
         }
@@ -92,15 +97,20 @@ pub fn recover(core: &Arc<Core>) -> io::Result<Writer> {
 /// Topics whose folders are here although the commit log does not name them.
 fn unlisted_topics(
     core: &Core,
+    home: Option<&PathBuf>,
     known: &BTreeMap<String, Topic>,
     folder_id: &mut Option<u64>,
 ) -> io::Result<Vec<(String, Topic)>> {
-    let (fs, root) = (core.folder.fs(), core.folder.path().join("topics"));
+    let (fs, root) = (core.folder.fs(), home.cloned().unwrap_or_else(|| core.folder.path().join("topics")));
     let mut found: Vec<(String, Topic)> = Vec::new();
     for dir in if_exists(fs.list(&root))?.unwrap_or_default() {
         let Some((name, _)) = dir.rsplit_once('@').filter(|_| known.values().all(|topic| topic.dir != dir)) else {
             continue;
         };
+        // Another data folder may keep its topics in the same place.
+        if home.is_some_and(|home| !core.dirs.contains(&(name.to_owned(), home.clone()))) {
+            continue;
+        }
         let mut owners = Vec::new();
         for partition in fs.list(&root.join(&dir))?.iter().filter(|name| name.parse::<u32>().is_ok()) {
             owners.extend(Found::owner(&core.folder, &root.join(&dir).join(partition))?);
@@ -111,7 +121,7 @@ fn unlisted_topics(
             continue;
         }
         let partitions = owners.iter().map(|owner| owner.partition + 1).max();
-        let settings = TopicConfig { partitions, ..TopicConfig::default() }.settings(name);
+        let settings = TopicConfig { partitions, dir: home.cloned(), ..TopicConfig::default() }.settings(name);
         let taken = known.contains_key(name) || found.iter().any(|(other, _)| other == name);
         let name = if taken { dir.clone() } else { name.to_owned() };
         found.push((name, Topic { incarnation: last.incarnation, dir, settings }));
@@ -131,7 +141,7 @@ impl Writer {
             for key in topic.keys() {
                 if let Some(log) = self.logs.get(&key).filter(|_| !view.partitions.contains_key(&key)) {
                     let (dir, id) = self.place(topic, key.1);
-                    view.add_partition(id, (topic.settings.store == StoreKind::Disk).then_some(dir), log);
+                    view.add_partition(id, (topic.settings.store != StoreKind::Memory).then_some(dir), log);
                 }
             }
         }

@@ -9,6 +9,7 @@ use millrace_log::{Change, Extent, Journal, Mark};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use crate::PartitionKey;
 use crate::TaskId;
 use crate::config::Settings;
 
@@ -19,13 +20,10 @@ pub const CURSOR: &str = "cursor";
 pub const STATE: &str = "state";
 pub const LEDGER: &str = "ledger";
 
-/// A topic's incarnation, and a partition's number.
-pub type PartitionKey = (u64, u32);
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Topic {
     pub incarnation: u64,
-    /// Its folder under `topics/`, which keeps its name when the topic is renamed.
+    /// Its folder under `topics/` or its `dir`, which keeps its name when the topic is renamed.
     pub dir: String,
     pub settings: Settings,
 }
@@ -46,11 +44,23 @@ pub struct StoredLayout {
     pub stages: Vec<String>,
     /// The group, the incarnation of its topic, and how many bytes are kept for it.
     pub pins: Vec<(String, u64, u64)>,
+    /// The shared groups, each with one of its stages.
+    #[serde(default)]
+    pub members: Vec<(String, String)>,
 }
 
 impl Default for StoredLayout {
     fn default() -> Self {
-        Self { max_size: 20 << 30, keep_free: None, topics: Vec::new(), stages: Vec::new(), pins: Vec::new() }
+        let (topics, stages, pins, members) = Default::default();
+        Self { max_size: 20 << 30, keep_free: None, topics, stages, pins, members }
+    }
+}
+
+impl StoredLayout {
+    /// The stages that read as a group. The first has the group's backlog and losses in its ledger.
+    pub fn stages_of(&self, group: &str) -> Vec<String> {
+        let members = self.members.iter().filter(|(shared, _)| shared == group).map(|(_, stage)| stage.clone());
+        Some(members.collect::<Vec<_>>()).filter(|stages| !stages.is_empty()).unwrap_or_else(|| vec![group.to_owned()])
     }
 }
 

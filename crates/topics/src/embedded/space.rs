@@ -24,6 +24,13 @@ const RESERVE: u64 = 16 << 20;
 /// Holds that much of the disk while little is free, in case someone else takes the rest.
 const RESERVE_FILE: &str = "reserve";
 
+/// What a transaction adds to a topic.
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub bytes: u64,
+    pub items: u64,
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Why {
     Expired,
@@ -99,7 +106,9 @@ impl Writer {
             });
             Some(read.max(segments.len() - within.count()))
         });
-        &segments[..passed.min().unwrap_or(segments.len())]
+        let awaits_reader =
+            || self.topics.values().any(|topic| topic.incarnation == key.0 && topic.settings.awaits_reader);
+        &segments[..passed.min().unwrap_or_else(|| if awaits_reader() { 0 } else { segments.len() })]
     }
 
     fn trim(&mut self, key: PartitionKey, count: usize, why: Why) {
@@ -203,13 +212,23 @@ impl Writer {
     }
 
     /// Makes room for so many bytes in each of these topics, or says why there is none.
-    pub fn make_room(&mut self, sizes: &BTreeMap<&str, u64>, role: Role) -> io::Result<Option<String>> {
+    pub fn make_room(&mut self, loads: &BTreeMap<String, Load>, role: Role) -> io::Result<Option<String>> {
         if role == Role::Closing {
             return Ok(None);
         }
         let mut on_disk = Vec::new();
-        for (&name, &bytes) in sizes {
+        for (name, &Load { bytes, items }) in loads {
             let Some(topic) = self.topics.get(name).cloned() else { continue };
+            if let Some(capacity) = topic.settings.capacity
+                && let unread @ 1.. = self.unread(&topic)
+                && unread + items > capacity
+            {
+                let blame = self.blame(|found| found == name);
+                return Ok(Some(format!("topic `{name}` is full: its capacity is {capacity} events{blame}")));
+            }
+            if let Some(cause) = self.make_room_in_dir(name, &topic, bytes)? {
+                return Ok(Some(cause));
+            }
             let (used, limit) = (self.topic_bytes(&topic), topic.settings.max_size);
             // An empty topic takes any one transaction.
             let excess = (used + bytes).saturating_sub(limit).min(used);
@@ -256,6 +275,28 @@ impl Writer {
                 Some(format!("the disk is full: {free} is free, and `disk.keep_free` is {kept}{blame}"))
             }
         })
+    }
+
+    pub fn unread(&self, topic: &Topic) -> u64 {
+        let view = self.core.view.lock();
+        topic.keys().filter_map(|key| Some(view.unread(key, self.logs.get(&key)?.extent().end))).sum()
+    }
+
+    /// A topic with a `dir` may be on another disk than the data folder.
+    fn make_room_in_dir(&mut self, name: &str, topic: &Topic, bytes: u64) -> io::Result<Option<String>> {
+        let dir = topic.settings.home.as_ref().filter(|_| topic.settings.store == StoreKind::Disk);
+        let Some((dir, space)) = dir.and_then(|dir| Some((dir, self.core.folder.fs().space(dir.as_ref()).ok()?)))
+        else {
+            return Ok(None);
+        };
+        let (free, kept) = (Size(space.free), Size(self.keep_free(space)));
+        let mut short = kept.0.saturating_add(bytes).saturating_sub(free.0);
+        if short > 0 {
+            self.flush()?;
+            short = self.free_in_topic(name, short);
+            self.flush()?;
+        }
+        Ok((short > 0).then(|| format!("the disk of {dir} is full: {free} is free, and `disk.keep_free` is {kept}")))
     }
 
     /// Names the reader that has the most left to read.
@@ -325,10 +366,10 @@ impl Writer {
                 self.trim(key, count, Why::Expired);
                 // A slow topic would otherwise keep one segment young for ever.
                 let age_max = topic.settings.retention.map_or(60_000, |retention| retention / 4);
-                if let Some(Log::Disk(partition)) = self.logs.get_mut(&key)
-                    && partition.segments().last().is_some_and(|last| last.first_append.saturating_add(age_max) <= now)
+                if let Some(log) = self.logs.get_mut(&key)
+                    && log.segments().last().is_some_and(|last| last.first_append.saturating_add(age_max) <= now)
                 {
-                    partition.seal();
+                    log.seal();
                 }
             }
         }

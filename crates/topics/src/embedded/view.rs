@@ -34,6 +34,8 @@ pub struct PartitionView {
     pub id: PartitionId,
     /// `None` in memory.
     pub dir: Option<PathBuf>,
+    /// Its batches are on a shelf, and not in `dir`.
+    pub shelved: bool,
     pub start: Mark,
     pub end: Mark,
     /// Where it started when this process opened it.
@@ -110,10 +112,20 @@ impl View {
         self.partitions.get_mut(&key)?.groups.get_mut(group)
     }
 
+    /// What a partition's slowest reader has yet to read before `end`. With no reader, that is all of it.
+    pub fn unread(&self, key: PartitionKey, end: Mark) -> u64 {
+        let Some(partition) = self.partitions.get(&key) else { return 0 };
+        let readers = partition.groups.values().filter(|group| group.pin.is_some());
+        let slowest = readers.map(|group| group.position).min().unwrap_or_default();
+        end.items.saturating_sub(slowest.max(partition.start).items)
+    }
+
     pub fn add_partition(&mut self, id: PartitionId, dir: Option<PathBuf>, log: &Log) {
         let start = log.extent().start;
         let (segments, recent, groups) = Default::default();
-        let view = PartitionView { id, dir, start, end: start, opened_at: start.offset, segments, recent, groups };
+        let shelved = matches!(log, Log::Shelved(_));
+        let view =
+            PartitionView { id, dir, shelved, start, end: start, opened_at: start.offset, segments, recent, groups };
         self.partitions.insert((id.incarnation, id.partition), view);
         self.publish((id.incarnation, id.partition), log, Vec::new());
     }

@@ -13,6 +13,7 @@ use tracing::{error, warn};
 use super::Core;
 use super::partition::Log;
 use super::records::{self, PartitionKey, StoredLayout, Topic};
+use crate::StoreKind;
 
 pub struct Writer {
     pub core: Arc<Core>,
@@ -57,8 +58,14 @@ impl Writer {
         self.stage([records::put(key, &value)]);
     }
 
+    /// The folder of a topic's partitions.
+    pub fn root(&self, topic: &Topic) -> PathBuf {
+        let home = topic.settings.home.as_ref().filter(|_| topic.settings.store == StoreKind::Disk);
+        home.map_or_else(|| self.core.folder.path().join("topics"), PathBuf::from).join(&topic.dir)
+    }
+
     pub fn place(&self, topic: &Topic, partition: u32) -> (PathBuf, PartitionId) {
-        let dir = self.core.folder.path().join("topics").join(&topic.dir).join(partition.to_string());
+        let dir = self.root(topic).join(partition.to_string());
         (dir, PartitionId { folder: self.folder_id, incarnation: topic.incarnation, partition })
     }
 
@@ -80,9 +87,15 @@ impl Writer {
         if changes.is_empty() && frames.is_empty() {
             return Ok(());
         }
+        let mut unshelved = Vec::new();
         for (key, appended) in &frames {
             let Some(log) = self.logs.get_mut(key) else { continue };
             changes.extend([records::put_extent(*key, log.extent())]);
+            if let Log::Shelved(runs) = log {
+                changes.extend([runs.change(*key)]);
+                let trimmed = records::extent(&self.journal, *key).is_ok_and(|old| old.start < runs.extent.start);
+                unshelved.extend(trimmed.then_some((*key, runs.extent.start.offset)));
+            }
             if !appended.is_empty()
                 && let Err(error) = log.sync()
             {
@@ -98,9 +111,10 @@ impl Writer {
         view.wake_refused();
         drop(view);
 
-        if !doomed.is_empty() {
+        if !doomed.is_empty() || !unshelved.is_empty() {
             self.sync_mirror()?;
         }
+        unshelved.into_iter().for_each(|(key, before)| self.unshelve(key, before));
         for segment in doomed {
             if let Err(error) = Partition::delete(&**self.core.folder.fs(), &segment) {
                 warn!(%error, "an old segment could not be deleted; the next start will try again");

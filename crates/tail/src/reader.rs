@@ -9,7 +9,7 @@ use flate2::bufread::MultiGzDecoder;
 use millrace_model::Millis;
 use serde::{Deserialize, Serialize};
 
-use super::print::{HEAD, Print};
+use crate::print::{HEAD, Print};
 use crate::stream::GZIP_MAGIC;
 
 /// Formats that rotation may leave under a matching name, and that would be read as noise.
@@ -126,6 +126,11 @@ impl Reader {
         self.gzip == Some(true)
     }
 
+    /// Gives its bytes as they are, even if they are gzip.
+    pub fn read_as_it_is(&mut self) {
+        self.gzip = Some(false);
+    }
+
     pub fn is_inflating(&self) -> bool {
         self.inflater.is_some()
     }
@@ -182,7 +187,7 @@ impl Reader {
     /// Whether the contents start with all that `print` has read. `None` if they start alike but are shorter.
     pub fn continues(&mut self, print: &Print) -> io::Result<Option<bool>> {
         let head = self.head()?;
-        if !print.agrees(&head, &super::print::first_lines(&head)) {
+        if !print.agrees(&head, &crate::print::first_lines(&head)) {
             return Ok(Some(false));
         }
         let mut buffer = Vec::new();

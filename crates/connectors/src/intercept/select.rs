@@ -1,10 +1,10 @@
 //! The `drop` and `filter` interceptors.
 
+use millrace_model::EventBatch;
 use millrace_model::options::Invalid;
-use millrace_model::{Counts, EventBatch};
 use millrace_rules::{Conditions, LineTest, Scratch};
-use millrace_runtime::InterceptorType;
-use millrace_runtime::stage::Interceptor;
+use millrace_runtime::stage::{Failure, Interceptor};
+use millrace_runtime::{Effects, InterceptorType};
 
 pub struct Drop;
 
@@ -36,12 +36,12 @@ struct Select {
 }
 
 impl Interceptor for Select {
-    fn apply(&self, events: EventBatch, ledger: &mut Counts) -> EventBatch {
+    fn apply(&self, events: EventBatch, effects: &mut Effects<'_>) -> Result<EventBatch, Failure> {
         let mut scratch = Scratch::default();
-        events.retain(|event| {
+        Ok(events.retain(|event| {
             let holds = self.test.holds(event, &mut scratch);
-            ledger.note("kept because an interceptor's regex hit its step limit", u64::from(holds.is_none()));
+            effects.ledger.note("kept because an interceptor's regex hit its step limit", u64::from(holds.is_none()));
             holds.is_none_or(|holds| holds == self.keeps)
-        })
+        }))
     }
 }

@@ -1,0 +1,9 @@
+//! HTTP, as a source and as a sink.
+
+mod body;
+mod sink;
+mod source;
+
+pub use self::body::push_json;
+pub use self::sink::HttpSink;
+pub use self::source::HttpSource;

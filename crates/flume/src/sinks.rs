@@ -1,0 +1,234 @@
+//! Sinks, their serializers, and the processors of sink groups.
+
+use millrace_model::options::resolve_path;
+use millrace_pipeline::Node;
+
+use crate::keys::Keys;
+use crate::plugins::{self, Known, Role, Type};
+use crate::sources::address;
+use crate::tls;
+
+const TYPES: [Known; 7] = [
+    ("avro", "AvroSink"),
+    ("thrift", "ThriftSink"),
+    ("file_roll", "RollingFileSink"),
+    ("null", "NullSink"),
+    ("logger", "LoggerSink"),
+    ("http", "HttpSink"),
+    ("exec", ""),
+];
+const BATCH_SIZE: u64 = 100;
+
+pub fn translate(agent: &Keys<'_>, keys: &Keys<'_>) -> Option<Node> {
+    let kind = match plugins::resolve(agent, keys, &keys.required("type", Keys::word)?, Role::Sink, &TYPES)? {
+        Type::Own(kind) => kind,
+        Type::Mapped(_, line) => {
+            return Some(
+                plugins::program(keys, &line, &["type", "channel*"])?.with("batch_size", keys.amount("batchSize", "")),
+            );
+        }
+    };
+    Some(match kind {
+        "avro" | "thrift" => {
+            let (host, port) = keys.required("hostname", Keys::word).zip(keys.required("port", Keys::word))?;
+            rpc(keys, kind, keys.typed(kind).with("endpoints", address(&host, &port)))?
+        }
+        "file_roll" => file_roll(agent, keys)?,
+        "logger" => keys.typed("logger").with("max_bytes", keys.amount("maxBytesToLog", "")),
+        "http" => http(keys)?,
+        "exec" => plugins::command(keys)?
+            .with("batch_size", keys.amount("batchSize", ""))
+            .with("timeout", keys.amount("timeout", "ms")),
+        _ => {
+            keys.inert(&["batchSize", "logEveryNEvents"]);
+            keys.typed("null")
+        }
+    })
+}
+
+/// Adds what Avro and Thrift sinks and clients have beside their endpoints.
+pub fn rpc(keys: &Keys<'_>, kind: &str, options: Node) -> Option<Node> {
+    keys.inert(&["maxIoWorkers", "maxConnections"]);
+    let timeout = |key: &str| {
+        keys.number(key)
+            .filter(|(millis, _)| *millis >= 1000)
+            .map(|(millis, place)| Node::scalar(format!("{millis}ms"), place))
+    };
+    let options = options
+        .with("batch_size", keys.amount("batch-size", ""))
+        .with("connect_timeout", timeout("connect-timeout"))
+        .with("timeout", timeout("request-timeout"))
+        .with("reconnect_every", keys.amount("reset-connection-interval", "s"))
+        .with("tls", tls::client(keys));
+    if kind == "thrift" {
+        tls::refuse_kerberos(keys)?;
+        return Some(
+            options.with("protocol", keys.choice("protocol", &[("compact", "compact"), ("binary", "binary")])),
+        );
+    }
+    let compression = keys
+        .choice("compression-type", &[("none", "none"), ("deflate", "deflate")])
+        .filter(|kind| kind.text() == "deflate");
+    let level = keys.word("compression-level").filter(|_| compression.is_some());
+    Some(options.with("compression", compression).with("compression_level", level))
+}
+
+fn file_roll(agent: &Keys<'_>, keys: &Keys<'_>) -> Option<Node> {
+    let key = |name: &str| keys.or_slip(&format!("sink.{name}"), name).to_owned();
+    keys.inert(&["sink.batchSize", "batchSize"]);
+    let dir = keys.required(&key("directory"), Keys::word)?;
+    let (cwd, is_dated) = (keys.environment().cwd.to_string_lossy().replace('%', "%%"), has_time(dir.text()));
+    let whole = Node::scalar(resolve_path(cwd.as_ref(), dir.text().as_ref()).display().to_string(), dir.place());
+    let every = keys.number(&key("rollInterval")).map_or(30, |(seconds, _)| seconds.max(0));
+    let naming = [
+        ("DEFAULT", "millis"),
+        ("DefaultPathManager", "millis"),
+        ("ROLLTIME", "date"),
+        ("RollTimePathManager", "date"),
+    ];
+    let mut options = keys
+        .typed("file_roll")
+        .with("dir", if dir.text().starts_with('/') { dir } else { whole })
+        .with("every", keys.fixed(format!("{every}s")))
+        .with("naming", keys.choice(&key("pathManager"), &naming))
+        .with("prefix", keys.word(&key("pathManager.prefix")))
+        .with("extension", keys.word(&key("pathManager.extension")));
+    if is_dated {
+        let key = |name: &'static str| keys.or_old(&format!("sink.{name}"), name).to_owned();
+        let unit = keys.choice(&key("roundUnit"), &[("second", "s"), ("minute", "m"), ("hour", "h")]);
+        let round = keys
+            .amount(&key("roundValue"), unit.as_ref().map_or("s", Node::text))
+            .or(unit.map(|unit| keys.fixed(format!("1{}", unit.text()))));
+        options.set("round", round.filter(|_| keys.is(&key("round")) == Some(true)));
+        options.set(
+            "path_time",
+            keys.fixed(if keys.is(&key("useLocalTimeStamp")) == Some(true) { "clock" } else { "header" }),
+        );
+        options.set("zone", keys.word(&key("timeZone")));
+    }
+    serializer(agent, keys, &key("serializer"), options)
+}
+
+/// Whether a path has an escape of one letter.
+fn has_time(path: &str) -> bool {
+    path.replace("%%", "").split('%').skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_alphabetic()))
+}
+
+fn serializer(agent: &Keys<'_>, keys: &Keys<'_>, key: &str, options: Node) -> Option<Node> {
+    let formats = [
+        ("text", "text"),
+        ("BodyTextEventSerializer", "text"),
+        ("header_and_text", "header_and_text"),
+        ("HeaderAndBodyTextEventSerializer", "header_and_text"),
+        ("avro_event", "avro"),
+        ("FlumeEventAvroEventSerializer", "avro"),
+        ("json", "json"),
+    ];
+    let format = match keys.word(key) {
+        None => keys.fixed("text"),
+        Some(class) if agent.part("plugins").has(class.text()) => {
+            agent.part("plugins").choice(class.text(), &formats)?
+        }
+        Some(_) => keys.choice(key, &formats)?,
+    };
+    let own = keys.part(key);
+    let options = match format.text() {
+        "avro" => {
+            own.inert(&["syncIntervalBytes"]);
+            let codecs = [("null", "none"), ("deflate", "deflate"), ("snappy", "snappy"), ("zstandard", "zstandard")];
+            options.with("compression", own.choice("compressionCodec", &codecs))
+        }
+        "json" => options,
+        _ => options.with("newline", own.flag("appendNewline")),
+    };
+    Some(options.with("format", format))
+}
+
+fn http(keys: &Keys<'_>) -> Option<Node> {
+    keys.inert(&["defaultBackoff", "defaultIncrementMetrics", "backoff.*", "incrementMetrics.*"]);
+    let url = keys.required("endpoint", Keys::word)?;
+    // What Flume would drop is kept as a dead letter.
+    let verdict = |status: &str, key: &str| {
+        keys.is(key).map(|again| {
+            keys.fixed(if again {
+                "retry"
+            } else if status.starts_with('2') {
+                "done"
+            } else {
+                "dead"
+            })
+        })
+    };
+    let statuses = keys.part("rollback").names().into_iter();
+    let statuses = statuses.fold(keys.map(), |all, (status, _)| {
+        all.with(&status.to_lowercase(), verdict(status, &format!("rollback.{status}")))
+    });
+    let header = |key: &str| keys.text(key).unwrap_or_else(|| keys.fixed("text/plain"));
+    let timeout = |key: &str| keys.amount(key, "ms").unwrap_or_else(|| keys.fixed("5s"));
+    let tls = url.text().starts_with("https").then(|| tls::trust(keys, None, None)).flatten();
+    Some(
+        keys.typed("http")
+            .with("url", url)
+            .with(
+                "headers",
+                keys.map().with("Content-Type", header("contentTypeHeader")).with("Accept", header("acceptHeader")),
+            )
+            .with("batch_size", keys.fixed(1))
+            .with("newline", keys.fixed(false))
+            .with("connect_timeout", timeout("connectTimeout"))
+            .with("timeout", timeout("requestTimeout"))
+            .with("tls", tls)
+            .with(
+                "statuses",
+                Some(statuses.with("default", verdict("", "defaultRollback"))).filter(|all| !all.is_empty()),
+            ),
+    )
+}
+
+/// The options of a `group` sink, without its members. Those are put in the order in which they are tried.
+pub fn processor(keys: &Keys<'_>, members: &mut [(String, Node, Node)]) -> Option<Node> {
+    let kinds = [
+        ("default", "one"),
+        ("DefaultSinkProcessor", "one"),
+        ("failover", "failover"),
+        ("FailoverSinkProcessor", "failover"),
+        ("load_balance", "balance"),
+        ("LoadBalancingSinkProcessor", "balance"),
+    ];
+    let kind = if keys.has("type") { keys.choice("type", &kinds)? } else { keys.fixed("one") };
+    let options = keys.typed("group");
+    match kind.text() {
+        "one" if members.len() > 1 => keys.refuse(
+            keys.place,
+            "a group of several sinks needs a `processor.type`",
+            "use `failover` or `load_balance`",
+        ),
+        "one" => Some(options),
+        "failover" => {
+            members.sort_by_cached_key(|(name, ..)| {
+                std::cmp::Reverse(keys.number(&format!("priority.{name}")).map_or(-1, |(priority, _)| priority))
+            });
+            Some(options.with("balance", kind).with("max_backoff", keys.amount("maxpenalty", "ms")))
+        }
+        _ => {
+            let order = keys.choice("selector", &[("round_robin", "round_robin"), ("random", "random")]);
+            let longest = keys.amount(keys.or_slip("selector.maxTimeOut", "selector.maxTimeout"), "ms");
+            let longest = longest.or_else(|| keys.amount(keys.or_slip("selector.maxTimeOut", "maxTimeout"), "ms"));
+            let size = |options: &Node| {
+                options.get("batch_size").and_then(|size| size.text().parse().ok()).unwrap_or(BATCH_SIZE)
+            };
+            Some(
+                options
+                    .with("balance", order.unwrap_or_else(|| keys.fixed("round_robin")))
+                    .with(
+                        "max_backoff",
+                        if keys.is("backoff") == Some(true) { longest } else { Some(keys.fixed("0s")) },
+                    )
+                    .with(
+                        "batch_size",
+                        members.iter().map(|(_, options, _)| size(options)).min().map(|size| keys.fixed(size)),
+                    ),
+            )
+        }
+    }
+}

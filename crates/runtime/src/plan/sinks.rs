@@ -1,0 +1,105 @@
+//! Checking a sink.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use millrace_model::options::Invalid;
+use millrace_pipeline::{Entry, Options, Problem};
+use millrace_topics::Reader;
+
+use super::build::Builder;
+use super::common::{MemberOptions, SinkOptions};
+use super::{Kind, Stage};
+use crate::group::{self, GroupOptions, GroupPlan};
+use crate::stage::{Content, SinkPlan};
+use crate::{BalanceOptions, Balancer, registry};
+
+impl<'a> Builder<'a> {
+    pub fn sink(&mut self, entry: &'a Entry) -> Result<(), Problem> {
+        let mut options = entry.options();
+        let locate = |invalid| entry.options().locate(invalid);
+        let common: SinkOptions = options.take()?;
+        let name = format!("sink:{}", entry.name);
+        let inputs = self.inputs(&common.from, None, &options)?;
+        let plan = match &*common.kind {
+            group::NAME => self.group(entry, &mut options, &inputs, &name)?,
+            kind => self.destination(entry, kind, &mut options, &inputs, &name)?,
+        };
+        let group = common.consumer_group.map_or_else(|| name.clone(), |group| format!("group:{group}"));
+        self.plan.layout.members.extend((group != name).then(|| (group.clone(), name.clone())));
+        if let Some(old) = self.former_name(&common.renamed_from, "sink", &self.pipeline.sinks).map_err(locate)? {
+            self.plan.layout.renamed_stages.push((format!("sink:{old}"), name.clone()));
+        }
+        let inputs: Vec<(String, u32)> =
+            inputs.into_iter().map(|(topic, _)| (topic.clone(), self.partitions(&topic))).collect();
+        let max_lag = common.max_lag.map(|size| size.0);
+        let readers = inputs.iter().map(|(topic, _)| Reader {
+            group: group.clone(),
+            topic: topic.clone(),
+            start: common.start,
+            max_lag,
+        });
+        self.plan.layout.readers.extend(readers);
+        self.add_stage(name, format!("{inputs:?}{}", entry.fingerprint()), Kind::Sink { plan, group, inputs });
+        Ok(())
+    }
+
+    fn destination(
+        &mut self,
+        entry: &Entry,
+        kind: &str,
+        options: &mut Options<'_>,
+        inputs: &[(String, Content)],
+        stage: &str,
+    ) -> Result<Arc<dyn SinkPlan>, Problem> {
+        let locate = |invalid: Invalid, key| entry.options().locate(invalid.within(key));
+        let factory =
+            registry::find(&self.registry.sinks, "sink type", kind).map_err(|invalid| locate(invalid, "type"))?;
+        let plan = factory(options, &self.pipeline.base, inputs)?;
+        self.check_paths(&plan.paths(), stage).map_err(|invalid| locate(invalid, "path"))?;
+        Ok(plan)
+    }
+
+    fn group(
+        &mut self,
+        entry: &Entry,
+        options: &mut Options<'_>,
+        inputs: &[(String, Content)],
+        stage: &str,
+    ) -> Result<Arc<dyn SinkPlan>, Problem> {
+        let entries = options.take_entries("members")?;
+        let (group, balance): (GroupOptions, BalanceOptions) = registry::checked(options, Ok)?;
+        if entries.is_empty() {
+            return Err(entry.options().locate(Invalid::new("a group needs `members`: sinks by name, without `from`")));
+        }
+        let mut members = Vec::new();
+        for member in &entries {
+            let mut options = member.options();
+            let kind = options.take::<MemberOptions>();
+            let plan = kind.and_then(|own| self.destination(member, &own.kind, &mut options, inputs, stage));
+            members.extend(self.problems.keep(plan).map(|plan| (member.name.clone(), plan)));
+        }
+        let batch_size = group.batch_size.map_or(usize::MAX, |size| size.get() as usize);
+        Ok(Arc::new(GroupPlan { balancer: Arc::new(Balancer::new(balance, members.len())), members, batch_size }))
+    }
+
+    fn check_paths(&mut self, paths: &[PathBuf], sink: &str) -> Result<(), Invalid> {
+        for path in paths {
+            let reads = |stage: &&Arc<Stage>| matches!(&stage.kind, Kind::Source { plan, .. } if plan.reads(path));
+            if let Some(source) = self.plan.stages.iter().find(reads) {
+                let message = format!(
+                    "`{}` follows {}, which this sink writes, so events would go round for ever",
+                    source.name,
+                    path.display()
+                );
+                return Err(
+                    Invalid::new(message).help("write to another folder, or add the file to the source's `exclude`")
+                );
+            }
+        }
+        paths
+            .first()
+            .filter(|path| path.has_root() && !path.starts_with("/dev"))
+            .map_or(Ok(()), |path| self.own(format!("the file {}", path.display()), sink))
+    }
+}

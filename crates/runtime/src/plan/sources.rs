@@ -1,0 +1,85 @@
+//! Checking a source.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use millrace_model::options::Invalid;
+use millrace_model::{DEAD, UNKNOWN};
+use millrace_pipeline::{Entry, Problem, check_name};
+
+use super::Kind;
+use super::build::Builder;
+use super::common::SourceOptions;
+use crate::intake::IntakePlan;
+use crate::registry;
+use crate::route::{Router, Routing};
+use crate::stage::Content;
+
+impl<'a> Builder<'a> {
+    fn router(&self, routing: Routing, source: &Entry) -> Result<Router, Invalid> {
+        let mut router = Router::new(routing, &source.name)?;
+        let tables = self.pipeline.tables.iter().map(|table| table.name.clone());
+        router.reserved = tables.chain([DEAD, UNKNOWN].map(String::from)).collect();
+        Ok(router)
+    }
+
+    /// Names the topics that the sources write, and those among `made` that they could have made.
+    pub fn declare_written(&mut self, made: &BTreeSet<String>) {
+        for entry in &self.pipeline.sources {
+            let router = entry.options().take().ok().and_then(|routing| self.router(routing, entry).ok());
+            let mut written = router.as_ref().map_or_else(|| [entry.name.clone()].into(), Router::named);
+            if let Some(router) = router {
+                written.extend(made.iter().filter(|topic| router.could_make(topic)).cloned());
+                self.patterns.extend(router.patterns);
+            }
+            self.topics.extend(written.into_iter().map(|name| (name, Content::Events)));
+        }
+    }
+
+    pub fn source(&mut self, entry: &'a Entry) -> Result<(), Problem> {
+        let mut options = entry.options();
+        let locate = |invalid| entry.options().locate(invalid);
+        let common: SourceOptions = options.take()?;
+        let mut router = self.router(options.take()?, entry).map_err(locate)?;
+        let interceptors = options.take_list("interceptors")?.into_iter().map(|entry| {
+            let plan = registry::find(&self.registry.interceptors, "interceptor", &entry.name);
+            plan.map_err(|invalid| Problem::from_invalid(entry.place, invalid))?(&entry)
+        });
+        let interceptors: Vec<_> = interceptors.collect();
+        let interceptors = interceptors.into_iter().filter_map(|planned| self.problems.keep(planned)).collect();
+        let factory = registry::find(&self.registry.sources, "source type", &common.kind);
+        let plan = factory.map_err(|invalid| locate(invalid.within("type")))?(&mut options, &self.pipeline.base)?;
+
+        let name = format!("source:{}", entry.name);
+        let topics = router.named();
+        for topic in &topics {
+            check_name(topic).map_err(|invalid| locate(invalid.within("to")))?;
+            if self.topics.get(topic) == Some(&Content::Rows) || [DEAD, UNKNOWN].contains(&&**topic) {
+                let message = format!("topic `{topic}` belongs to a table or to Millrace, so a source cannot write it");
+                return Err(locate(
+                    Invalid::new(message).help("give the source or the table another name").within("to"),
+                ));
+            }
+        }
+        plan.exclusive().into_iter().try_for_each(|resource| self.own(resource, &name)).map_err(locate)?;
+        if let Some(old) = self.former_name(&common.renamed_from, "source", &self.pipeline.sources).map_err(locate)? {
+            let layout = &mut self.plan.layout;
+            layout.renamed_stages.push((format!("source:{old}"), name.clone()));
+            if topics.contains(&entry.name) && self.pipeline.topics.iter().any(|topic| topic.name == old) {
+                let message = format!("topic `{old}` is renamed with its source, but is still listed under `topics`");
+                return Err(locate(
+                    Invalid::new(message).help(format!("call it `{}` there too", entry.name)).within("renamed_from"),
+                ));
+            }
+            if topics.contains(&entry.name) && !self.topics.contains_key(old) {
+                layout.renamed_topics.push((old.to_owned(), entry.name.clone()));
+                layout.renamed_stages.push((format!("tables:{old}"), format!("tables:{}", entry.name)));
+            }
+        }
+        let reserved = if router.patterns.is_empty() { String::new() } else { format!("{:?}", router.reserved) };
+        *router.made.get_mut() = self.topics.keys().filter(|topic| router.could_make(topic)).cloned().collect();
+        let intake = Arc::new(IntakePlan { router, labels: common.labels().map_err(locate)?, interceptors });
+        self.add_stage(name, entry.fingerprint() + &reserved, Kind::Source { plan, intake });
+        Ok(())
+    }
+}
