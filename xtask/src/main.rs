@@ -16,7 +16,7 @@ enum Task {
     Test,
     /// Writes docs/reference.md from the configuration's types
     Gen,
-    /// Measures CPU, time and memory beside rsyslog and Fluent Bit, where those are on PATH
+    /// Measures CPU, time and memory beside rsyslog and Fluent Bit, where those are on PATH, and Java Flume
     Bench(bench::Options),
 }
 
@@ -33,6 +33,7 @@ fn cargo(args: &str) -> Result<()> {
     }) {
         command.env_remove(name);
     }
+    command.env("MILLRACE_PEERS", "1");
     let status = command.args(args.split(' ')).current_dir(root()).status().context("cannot run cargo")?;
     ensure!(status.success(), "`cargo {args}` failed");
     Ok(())

@@ -58,6 +58,7 @@ impl Page {
             (Some("null"), _) => Vec::new(),
             (Some("string"), format) => vec![format.unwrap_or("text").to_owned()],
             (Some("array"), _) => vec![format!("list of {}", self.kinds(&schema["items"]).join(" or "))],
+            (Some("object"), _) if schema.get("additionalProperties").is_none() => vec!["options".to_owned()],
             (Some("object"), _) => {
                 vec![format!("names, each with {}", self.kinds(&schema["additionalProperties"]).join(" or "))]
             }
@@ -79,7 +80,8 @@ impl Page {
         {
             let required =
                 with_header && schema["required"].as_array().is_some_and(|keys| keys.contains(&key.as_str().into()));
-            let (kinds, about) = (self.kinds(value).join(" or "), about(value));
+            let (kinds, about) =
+                (self.kinds(value).join(" or "), if fallback.is_empty() { about(value) } else { String::new() });
             self.text +=
                 &format!("| `{key}` | {kinds} | {}{about}{fallback} |\n", if required { "**Required.** " } else { "" });
         }

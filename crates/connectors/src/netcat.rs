@@ -87,7 +87,7 @@ impl Protocol for Netcat {
     async fn serve(&self, mut link: Link, mut sender: Sender) -> io::Result<()> {
         let (mut splitter, mut listens) = (self.splitter(&sender), true);
         loop {
-            let more = link.more().await;
+            let more = link.more_lines(&mut sender).await;
             let (mut rest, at_end) = (link.data(), !matches!(more, Ok(true)));
             let acknowledges = self.acknowledge == Some(true);
             // Half a line that a stop has cut off is not acknowledged, and so is sent again whole.

@@ -53,9 +53,11 @@ impl OutputOptions {
             {
                 refuse("line_prefix", "`line_prefix` is for `text`".to_owned(), "remove it")
             }
-            (Some(Format::Text | Format::HeaderAndText | Format::Avro), _, Some(table)) => {
-                refuse("format", format!("`{table}` is a table, and has no text"), "use `json`, `csv` or `ums`")
-            }
+            (Some(Format::Text | Format::HeaderAndText | Format::Avro), _, Some(table)) => refuse(
+                "format",
+                format!("`{table}` is a table, and this format is for raw events"),
+                "use `json`, `csv` or `ums`",
+            ),
             (Some(Format::Ums), Some(topic), _) => refuse(
                 "format",
                 format!("`{topic}` holds raw events, and UMS needs rows"),

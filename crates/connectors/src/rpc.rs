@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use millrace_model::options::{Invalid, List, Span};
+use millrace_model::options::{Invalid, List, Size, Span};
 use millrace_model::{Batch, EventBatch, Origin};
 use millrace_net::tls::{Connector, TlsOptions};
 use millrace_net::{Address, Stream, Zlib, within};
@@ -31,6 +31,9 @@ pub struct RpcOptions {
     /// The most events in one request. A Java Flume refuses more than its channel's `transactionCapacity`.
     /// Default: 100, or a whole stored batch over Avro to another Millrace.
     batch_size: Option<std::num::NonZeroU32>,
+    /// A larger event goes to `_dead`, since a collector can only hang up on it. Keep it below their
+    /// `max_message_size`. Default: `30MiB`.
+    max_event_size: Option<Size>,
     /// Default: `20s`.
     connect_timeout: Option<Span>,
     /// How long a request may go unanswered. Default: `20s`.
@@ -207,7 +210,8 @@ impl Client {
                     plan.balancer.failed(at);
                     let cause = match error.kind() {
                         io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => {
-                            "it closed the connection; both ends must agree on protocol, TLS and compression".to_owned()
+                            "it closed the connection; both ends must agree on protocol, TLS, compression and sizes"
+                                .to_owned()
                         }
                         _ => error.to_string(),
                     };
@@ -224,8 +228,18 @@ impl Sink for Client {
     fn write(&mut self, batch: &Batch, origin: Origin) -> Result<Written, Failure> {
         let (mut rest, mut written, started) = (as_events(batch), Written::default(), Instant::now());
         while !rest.is_empty() && written.failure.is_none() && started.elapsed() < WRITE_TIME {
+            let limit = self.plan.options.max_event_size.unwrap_or(Size(30 << 20));
+            let fitting = match rest.records().len() as u64 <= limit.0 {
+                true => rest.len(),
+                false => rest.iter().take_while(|event| event.body.len() as u64 <= limit.0).count(),
+            };
+            if fitting == 0 {
+                written.rejected.push((written.taken, format!("it is larger than `max_event_size`, which is {limit}")));
+                written.taken += rest.split_front(1).len();
+                continue;
+            }
             let origin = matches!(batch, Batch::Events(_)).then(|| origin.after(written.taken, batch));
-            match self.send(&rest, origin) {
+            match self.send(&rest.clone().split_front(fitting), origin) {
                 Ok(count) => written.taken += rest.split_front(count).len(),
                 Err(failure) => written.failure = Some(failure),
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use millrace_log::{Frame, Mark, Records};
-use millrace_topics::{PartitionKey, Shelf, without_secrets};
+use millrace_topics::{MISSING, PartitionKey, Shelf, without_secrets};
 use parking_lot::Mutex;
 use sqlx::any::{AnyConnectOptions, AnyRow};
 use sqlx::{AnyConnection, Connection, Row};
@@ -146,13 +146,17 @@ fn about(
 }
 
 impl Shelf for Database {
-    fn put(&self, key: PartitionKey, frames: &[Frame]) -> io::Result<()> {
+    fn put(&self, key: PartitionKey, frames: &[Frame], follows: bool) -> io::Result<()> {
         let Some(first) = frames.first() else { return Ok(()) };
         self.call(0, key, async |connection| {
             let mut transaction = connection.begin().await?;
             let uncommitted =
                 "DELETE FROM millrace_batches_1 WHERE incarnation = $1 AND part = $2 AND next_offset > $3";
             about(uncommitted, key, first.at.offset).execute(&mut *transaction).await?;
+            let before = "SELECT 1 FROM millrace_batches_1 WHERE incarnation = $1 AND part = $2 AND next_offset = $3";
+            if follows && about(before, key, first.at.offset).fetch_optional(&mut *transaction).await?.is_none() {
+                return Err(sqlx::Error::InvalidArgument(MISSING.to_owned()));
+            }
             for frame in frames {
                 let Records { bytes, count, base_time, max_time } = &frame.records;
                 let insert =

@@ -6,19 +6,23 @@ use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use bytes::Buf;
-use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 const RECORD: u8 = 0x7f;
 const SKIPPED: u8 = 0;
 /// A file of transactions in flight that has only its checksum.
 const NONE_IN_FLIGHT: u64 = 16;
 
-/// The process that has one of the folders locked, as a running Java Flume does.
-pub fn holder(folders: &[&Path]) -> Option<i32> {
-    let holder = |folder: &&Path| {
-        fcntl_getlk(File::open(folder.join("in_use.lock")).ok()?, &Flock::from(FlockType::WriteLock)).ok()?
+/// The process that has one of the folders' lock files open. Flume's own second look at a lock releases it, so asking
+/// for the lock would tell nothing.
+pub fn holder(folders: &[&Path]) -> Option<u32> {
+    let locks: Vec<PathBuf> =
+        folders.iter().filter_map(|folder| folder.join("in_use.lock").canonicalize().ok()).collect();
+    let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
+    let holds = |process: &Path| {
+        entries(&process.join("fd")).any(|fd| fd.path().read_link().is_ok_and(|open| locks.contains(&open)))
     };
-    folders.iter().find_map(holder).map(|lock| lock.pid.map_or(0, |pid| pid.as_raw_pid()))
+    let processes = entries("/proc".as_ref()).take_while(|_| !locks.is_empty());
+    processes.filter_map(|process| process.file_name().to_str()?.parse().ok().filter(|_| holds(&process.path()))).next()
 }
 
 /// How many events were put and never taken. `None` if the logs cannot be read, as when they are encrypted.

@@ -235,7 +235,7 @@ impl<'a> Keys<'a> {
                     words.iter().map(|(word, _)| *word).collect::<Vec<_>>().join("`, `")
                 );
                 let what =
-                    if node.text().contains('.') { "a Java class, which Millrace cannot run" } else { "not known" };
+                    if node.text().contains('.') { "a Java class, which Millrace cannot run" } else { "not supported" };
                 self.refuse(node.place(), format!("`{}` for `{key}` is {what}", node.text()), help)
             }
         }

@@ -26,6 +26,8 @@ const TYPES: [Known; 17] = [
     ("jsonl", ""),
 ];
 const EVERYWHERE: &str = "0.0.0.0";
+/// Flume has no limit on a line from a file or a command, so they get the highest that there is here.
+const LINE_MAX: &str = "64MiB";
 const SIZE_MAX: i64 = 64 << 20;
 
 /// `channels` is `None` if they have been reported.
@@ -161,7 +163,9 @@ fn own_options(keys: &Keys<'_>, kind: &str, wait: Option<Node>, steps: &mut Vec<
             let pause = keys.number("restartThrottle").map_or(10_000, |(millis, _)| millis.max(0));
             let options = plugins::command(keys)?
                 .with("restart", (keys.is("restart") == Some(true)).then(|| keys.fixed(format!("{pause}ms"))));
-            options.with("log_stderr", keys.fixed(keys.is("logStdErr") == Some(true)))
+            options
+                .with("max_line_size", keys.fixed(LINE_MAX))
+                .with("log_stderr", keys.fixed(keys.is("logStdErr") == Some(true)))
         }
         "seq" => keys.typed("seq").with("count", keys.number("totalEvents").map(|(count, _)| keys.fixed(count.max(0)))),
         "stress" => {
@@ -270,7 +274,7 @@ fn spooldir(keys: &Keys<'_>, steps: &mut Vec<Node>) -> Option<Node> {
     let recode = keys.map().with("invalid", invalid.filter(|policy| !policy.text().is_empty())).with("to", output);
     steps.extend((!recode.is_empty()).then(|| keys.map().with("recode", recode)));
     let options = options.with("encoding", keys.word("inputCharset")).with("keep_cr", keys.fixed(true));
-    Some(options.with("max_line_size", limit.filter(|(limit, _)| *limit > 1 << 20).map(|_| keys.fixed("64MiB"))))
+    Some(options.with("max_line_size", keys.fixed(LINE_MAX)))
 }
 
 fn taildir(keys: &Keys<'_>) -> Option<Node> {
@@ -305,6 +309,7 @@ fn taildir(keys: &Keys<'_>) -> Option<Node> {
     Some(
         options
             .with("start", (keys.is("skipToEnd") == Some(true)).then(|| keys.fixed("latest")))
+            .with("max_line_size", keys.fixed(LINE_MAX))
             .with("partial_line_timeout", keys.amount("idleTimeout", "ms").unwrap_or_else(|| keys.fixed("2m")))
             .with("file_header", keys.header("fileHeader", "fileHeaderKey", "file"))
             .with("offset_header", (keys.is("byteOffsetHeader") == Some(true)).then(|| keys.fixed("byteoffset"))),

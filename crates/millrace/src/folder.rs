@@ -75,7 +75,7 @@ impl Client {
         let config = args.config.as_deref().map(ConfigFile::open);
         let recognise = |config| FlumeFile::recognise(config, args.name.is_some(), &Default::default());
         if let Some(file) = config.as_ref().filter(|_| args.data_dir.is_none()).map(recognise).transpose()?.flatten() {
-            return Ok(Self { path: file.data_dir(args.name.as_deref())?, config: None, opened: None });
+            return Ok(Self { path: file.data_dir(args.name.as_deref(), true)?, config: None, opened: None });
         }
         let configured = config
             .as_ref()

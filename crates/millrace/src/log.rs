@@ -53,14 +53,12 @@ pub fn copy_to_file(text: &str) {
 /// Returns the level. With `is_dry`, no file is made.
 pub fn init_as_flume(properties: &BTreeMap<String, String>, is_dry: bool) -> Result<Level, String> {
     let property = |name: &str, default: &'static str| properties.get(name).map_or(default, String::as_str);
-    let setting = property("flume.root.logger", "INFO,console").to_lowercase();
+    let setting = property("flume.root.logger", "INFO,console").trim_matches(['=', ',']).to_lowercase();
     let (level, appenders) = setting.split_once(',').unwrap_or((&setting, "console"));
-    let level: LevelFilter = match level.trim() {
-        "all" => LevelFilter::TRACE,
-        "fatal" => LevelFilter::ERROR,
-        other => other
-            .parse()
-            .map_err(|_| format!("flume.root.logger starts with `{other}`, which is not a level such as INFO"))?,
+    let known = match level.trim() {
+        "all" => Some(LevelFilter::TRACE),
+        "fatal" => Some(LevelFilter::ERROR),
+        other => other.parse().ok(),
     };
     let (mut to_console, mut unknown) = (is_dry, Vec::new());
     for appender in appenders.split(',').map(str::trim).filter(|_| !is_dry) {
@@ -80,9 +78,12 @@ pub fn init_as_flume(properties: &BTreeMap<String, String>, is_dry: bool) -> Res
         opened.map_err(|error| format!("cannot write the log {}: {error}", path.display()))?;
         *FILE.lock() = Some(FileRotate::new(path, AppendCount::new(kept), limit, Compression::None, None));
     }
-    install(level, to_console);
+    install(known.unwrap_or(LevelFilter::INFO), to_console);
+    if known.is_none() {
+        tracing::warn!("flume.root.logger starts with `{level}`, which is not a level; INFO is used");
+    }
     unknown
         .iter()
         .for_each(|name| tracing::warn!("log4j files are not read, so the appender `{name}` is taken for `console`"));
-    Ok(level.into_level().unwrap_or(Level::ERROR))
+    Ok(known.and_then(LevelFilter::into_level).unwrap_or(Level::INFO))
 }

@@ -121,7 +121,8 @@ pub fn serve(
     setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors }).ok();
 
     let world = World {
-        store: folder::hold(&path, &plan.layout)?,
+        store: folder::hold(&path, &plan.layout)
+            .map_err(|error| anyhow::anyhow!("{error:#}\nhelp: --data-dir names another folder"))?,
         fs: Arc::new(OsFs),
         clock: Arc::new(SystemClock),
         once: args.once,
@@ -186,7 +187,7 @@ fn reload(engine: &mut Engine, config: &mut dyn Configuration, running_in: &Path
     let result = config.load().and_then(|(plan, folder)| {
         if folder != running_in {
             return Err(format!(
-                "error: the data folder would be {}, and `data_dir` can change only with a restart\n",
+                "error: this would move the data folder to {}, and `data_dir` or a file channel's `checkpointDir` can change only with a restart\n",
                 folder.display()
             ));
         }

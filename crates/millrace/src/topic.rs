@@ -82,7 +82,7 @@ pub fn print_topics(out: &mut dyn Write, status: &Status, format: ReportFormat) 
             let line = json!({
                 "kind": "topic", "topic": topic.name, "store": topic.store, "removed": topic.removed, "events": topic.items,
                 "bytes": topic.bytes, "max_size": topic.max_size, "oldest": oldest(topic), "partitions": topic.partitions,
-                "deleted": topic.deleted,
+                "deleted": topic.deleted, "incarnation": topic.incarnation.to_string(),
             });
             writeln!(out, "{line}")
         });

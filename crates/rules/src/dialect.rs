@@ -17,18 +17,44 @@ const CLASSES: [(&str, &str); 13] = [
     ("Space", "[:space:]"),
 ];
 
+/// The Unicode blocks that people name, and the methods of `Character` that are a category.
+const BLOCKS: [(&str, &str); 5] = [
+    ("InCJKUnifiedIdeographs", "\\x{4e00}-\\x{9fff}"),
+    ("InBasicLatin", "\\x00-\\x7f"),
+    ("InCyrillic", "\\x{400}-\\x{4ff}"),
+    ("InHiragana", "\\x{3040}-\\x{309f}"),
+    ("InKatakana", "\\x{30a0}-\\x{30ff}"),
+];
+const METHODS: [(&str, &str); 5] = [
+    ("javaLowerCase", "Ll"),
+    ("javaUpperCase", "Lu"),
+    ("javaLetter", "L"),
+    ("javaDigit", "Nd"),
+    ("javaWhitespace", "Xsp"),
+];
+
 pub fn translate(pattern: &str) -> String {
     let (mut out, mut rest) = (String::new(), pattern);
     while let Some(c) = take(&mut rest) {
         match c {
             '\\' => out += &escape(&mut rest, false),
             '[' => out += &class(&mut rest, 0),
-            // Case is always compared as Unicode does.
-            '(' if skip(&mut rest, "?iu)") => out += "(?i)",
+            '(' if let Some(flags) = flags(&mut rest) => out += &flags,
             c => out.push(c),
         }
     }
     out
+}
+
+/// What follows a parenthesis, if that is a set of flags. Case is always compared as Unicode does, so `u` goes, and so
+/// does `d`, which is about line ends.
+fn flags(rest: &mut &str) -> Option<String> {
+    let inner = rest.strip_prefix('?')?;
+    let after = inner.trim_start_matches(['i', 'd', 'm', 's', 'u', 'x', '-']);
+    let letters = Some(&inner[..inner.len() - after.len()])
+        .filter(|letters| !letters.is_empty() && after.starts_with([')', ':']))?;
+    *rest = after;
+    Some(format!("(?{}", letters.replace(['u', 'd'], "").trim_end_matches('-')))
 }
 
 fn take(rest: &mut &str) -> Option<char> {
@@ -67,6 +93,15 @@ fn escape(rest: &mut &str, in_class: bool) -> String {
                 return format!("\\{p}");
             };
             *rest = after;
+            if let Some((_, range)) = BLOCKS.iter().find(|(block, _)| name.replace('_', "").eq_ignore_ascii_case(block))
+            {
+                match (p, in_class) {
+                    ('p', true) => return (*range).to_owned(),
+                    (_, false) => return format!("[{}{range}]", if p == 'P' { "^" } else { "" }),
+                    _ => {}
+                }
+            }
+            let name = METHODS.iter().find(|(java, _)| *java == name).map_or(name, |(_, category)| category);
             let Some((_, posix)) = CLASSES.iter().find(|(java, _)| *java == name) else {
                 return format!("\\{p}{{{}}}", name.strip_prefix("Is").unwrap_or(name));
             };

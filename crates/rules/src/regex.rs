@@ -29,6 +29,7 @@ impl std::fmt::Display for GaveUp {
 pub struct Regex {
     id: u64,
     translated: String,
+    options: &'static str,
     short: pcre2::bytes::Regex,
     long: OnceLock<Option<pcre2::bytes::Regex>>,
 }
@@ -49,6 +50,11 @@ impl Regex {
             .or_else(|invalid| Self::native(pattern.to_owned()).map_err(|_| invalid))
     }
 
+    /// One for which CR ends a line as LF does, for `.`, `^` and `$`. That is so in Java, and Flume's events keep theirs.
+    pub fn with_cr(pattern: &str) -> Result<Self, Invalid> {
+        Self::build(Self::new(pattern)?.translated, "(*ANYCRLF)")
+    }
+
     /// One that must match all of the text.
     pub fn whole(pattern: &str) -> Result<Self, Invalid> {
         Self::native(format!("^(?:{}\\E)\\z", Self::new(pattern)?.translated))
@@ -56,13 +62,18 @@ impl Regex {
 
     /// From a pattern in PCRE2's own dialect.
     pub(crate) fn native(translated: String) -> Result<Self, Invalid> {
+        Self::build(translated, "")
+    }
+
+    fn build(translated: String, options: &'static str) -> Result<Self, Invalid> {
         static IDS: AtomicU64 = AtomicU64::new(0);
-        let short = compile(&format!("(*LIMIT_MATCH={STEPS_SHORT}){translated}"), 8 << 20).map_err(|error| {
-            // The offset in PCRE2's message counts in the translated pattern.
-            let message = error.to_string();
-            Invalid::new(format!("the regex is not valid: {}", message.splitn(3, ": ").last().unwrap_or_default()))
-        })?;
-        Ok(Self { id: IDS.fetch_add(1, Ordering::Relaxed), translated, short, long: OnceLock::new() })
+        let short =
+            compile(&format!("{options}(*LIMIT_MATCH={STEPS_SHORT}){translated}"), 8 << 20).map_err(|error| {
+                // The offset in PCRE2's message counts in the translated pattern.
+                let message = error.to_string();
+                Invalid::new(format!("the regex is not valid: {}", message.splitn(3, ": ").last().unwrap_or_default()))
+            })?;
+        Ok(Self { id: IDS.fetch_add(1, Ordering::Relaxed), translated, options, short, long: OnceLock::new() })
     }
 
     /// The name of each group, from group 1 on.
@@ -79,14 +90,18 @@ impl Regex {
                 .and_then(|named| named.split_once('>'))
                 .map_or(&**pattern, |(_, rest)| rest);
             let lead = match () {
-                () if pattern.contains('|') => "(?s:.*?)\\K",
+                () if pattern.contains('|') || !self.options.is_empty() => "(?s:.*?)\\K",
                 () if pattern.starts_with('^') => "",
                 () if first.trim_start_matches('(').starts_with(".*") => "(?:(?s:.*?)\\n)??\\K",
                 () => "(?s:.*?)\\K",
             };
             // A comment must not swallow the closing parenthesis.
             let end = if pattern.contains("(?x") { "\\E\n" } else { "\\E" };
-            compile(&format!("(*LIMIT_MATCH={STEPS_LONG})(*NO_AUTO_POSSESS)\\G{lead}(?:{pattern}{end})"), 64 << 20).ok()
+            compile(
+                &format!("{}(*LIMIT_MATCH={STEPS_LONG})(*NO_AUTO_POSSESS)\\G{lead}(?:{pattern}{end})", self.options),
+                64 << 20,
+            )
+            .ok()
         };
         self.long.get_or_init(build).as_ref()
     }

@@ -12,8 +12,8 @@ pub struct Replacement {
 
 impl Replacement {
     /// An error lies within `regex` or `with`.
-    pub fn new(regex: &str, with: &str) -> Result<Self, Invalid> {
-        let regex = Regex::new(regex).map_err(|invalid| invalid.within("regex"))?;
+    pub fn new(regex: Result<Regex, Invalid>, with: &str) -> Result<Self, Invalid> {
+        let regex = regex.map_err(|invalid| invalid.within("regex"))?;
         Ok(Self { pieces: pieces(with, regex.group_names()).map_err(|invalid| invalid.within("with"))?, regex })
     }
 

@@ -57,24 +57,36 @@ impl Engine {
         let stored = self.world.store.report()?.topics.into_iter().filter(|topic| topic.items > 0 && !topic.is_table);
         let made = stored.map(|topic| topic.name).chain(self.made()).collect();
         let plan = plan.with_topics(&made).map_err(StoreError::Refused)?;
-        let same = |task: &Running| {
-            plan.stages
+        let is_same = |task: &Running, stage: &Stage| {
+            (&stage.name, &stage.fingerprint) == (&task.stage().name, &task.stage().fingerprint)
+        };
+        let new: Vec<_> =
+            plan.stages.iter().filter(|stage| !self.tasks.iter().any(|task| is_same(task, stage))).cloned().collect();
+        // Whatever needs nothing that an old stage holds is started first, so that its failure disturbs none of them.
+        // A port counts as held whichever host it is bound on.
+        let held: Vec<String> = self.tasks.iter().flat_map(|task| task.stage().exclusive()).collect();
+        let (later, first): (Vec<_>, Vec<_>) = new.iter().partition(|stage| {
+            stage
+                .exclusive()
                 .iter()
-                .any(|stage| (&stage.name, &stage.fingerprint) == (&task.stage().name, &task.stage().fingerprint))
-        };
-        let (kept, changed) = std::mem::take(&mut self.tasks).into_iter().partition(same);
-        self.tasks = kept;
-        Running::stop_all(changed, Stop::Reload, PATIENCE);
-        let is_new = |stage: &&Arc<Stage>| self.tasks.iter().all(|task| task.stage().name != stage.name);
+                .any(|thing| held.iter().any(|old| old.rsplit(':').next() == thing.rsplit(':').next()))
+        });
+        let once = self.world.once;
         let start = |stage: &Arc<Stage>| {
-            stage.start(self.world.once).map_err(|failure| std::io::Error::other(format!("{}: {failure}", stage.name)))
+            stage.start(once).map_err(|failure| std::io::Error::other(format!("{}: {failure}", stage.name)))
         };
-        let started = plan.stages.iter().filter(is_new).try_for_each(start).map_err(StoreError::Io);
-        let configured = started.and_then(|()| self.world.store.configure(&plan.layout));
+        let mut has_made_topics = false;
+        let started = first.into_iter().try_for_each(start).and_then(|()| {
+            let changed =
+                self.tasks.extract_if(.., |task| !plan.stages.iter().any(|stage| is_same(task, stage))).collect();
+            has_made_topics = self.stop_tasks(changed, Stop::Reload);
+            later.into_iter().try_for_each(start)
+        });
+        let configured = started.map_err(StoreError::Io).and_then(|()| self.world.store.configure(&plan.layout));
         match configured {
             Ok(()) => self.plan = plan,
             // The old stages take their ports back as they open.
-            Err(_) => plan.stages.iter().filter(is_new).for_each(|stage| stage.stop()),
+            Err(_) => new.iter().for_each(|stage| stage.stop()),
         }
         for stage in &self.plan.stages {
             if self.tasks.iter().all(|task| task.stage().name != stage.name) {
@@ -84,7 +96,25 @@ impl Engine {
             }
         }
         self.live.lock().monitors = self.tasks.iter().map(|task| task.monitor().clone()).collect();
-        configured
+        if has_made_topics { self.apply(self.plan.clone()).and(configured) } else { configured }
+    }
+
+    /// A source's last events may need topics that are not there yet. Returns whether any were made.
+    fn stop_tasks(&self, tasks: Vec<Running>, why: Stop) -> bool {
+        let stages: Vec<Arc<Stage>> = tasks.iter().map(|task| task.stage().clone()).collect();
+        let mut known: BTreeSet<String> = self.plan.layout.topics.keys().cloned().collect();
+        Running::stop_all(tasks, why, PATIENCE, || {
+            let before = known.len();
+            known
+                .extend(stages.iter().filter_map(|stage| stage.router()).flat_map(|router| router.made.lock().clone()));
+            if known.len() > before
+                && let Ok(plan) = self.plan.clone().with_topics(&known)
+                && let Err(error) = self.world.store.configure(&plan.layout)
+            {
+                tracing::error!("a new topic could not be made: {error}");
+            }
+        });
+        known.len() > self.plan.layout.topics.len()
     }
 
     /// The topics that running sources have named after headers.
@@ -174,7 +204,7 @@ impl Engine {
     pub fn stop(&mut self) -> Result<(), StoreError> {
         let (sources, readers) = std::mem::take(&mut self.tasks).into_iter().partition(|task| task.stage().is_source());
         self.tasks = readers;
-        Running::stop_all(sources, Stop::Exit, PATIENCE);
+        self.stop_tasks(sources, Stop::Exit);
         // What was acknowledged early is not shown to the sinks until it is synced.
         self.world.store.flush()?;
         let volatile = self.plan.layout.topics.values().any(|topic| topic.store == StoreKind::Memory);
@@ -182,7 +212,7 @@ impl Engine {
         while Instant::now() < deadline && self.progress().is_ok_and(|progress| !progress.drained && !progress.stuck) {
             std::thread::sleep(Duration::from_millis(10));
         }
-        Running::stop_all(std::mem::take(&mut self.tasks), Stop::Exit, PATIENCE);
+        Running::stop_all(std::mem::take(&mut self.tasks), Stop::Exit, PATIENCE, || {});
         self.world.store.flush()
     }
 }

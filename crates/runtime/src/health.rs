@@ -104,6 +104,13 @@ impl Monitor {
         }
     }
 
+    /// Says once that a source or a sink has set events aside.
+    pub(crate) fn dead_letters(&self, count: u64) {
+        if count > 0 {
+            self.notice("dead letters", "events have gone to `_dead`; `millrace topic tail _dead` shows them and why");
+        }
+    }
+
     /// The same monitor, with counters of its own.
     pub(crate) fn part(&self, name: &str) -> Self {
         Self(self.0.clone(), Some(name.into()))

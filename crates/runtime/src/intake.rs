@@ -96,6 +96,8 @@ pub struct Intake<'a> {
     pub(crate) room: usize,
     /// What was offered, which counts even if an interceptor drops it.
     pub(crate) offered: usize,
+    /// What was rejected and is not in the transaction yet.
+    pub(crate) letters: Option<(EventsBuilder, Arc<Shared>)>,
     pub txn: &'a mut Txn,
     pub stamper: &'a mut Stamper,
 }
@@ -180,16 +182,20 @@ impl Intake<'_> {
     /// Sends input that cannot become an event to `_dead`. Input that is too large to hold comes in pieces, and
     /// counts once, with its `first`.
     pub fn reject(&mut self, piece: &[u8], first: bool, shared: Arc<Shared>, reason: &str) -> Result<(), Failure> {
-        let mut letter = EventsBuilder::default();
+        if self.letters.as_ref().is_some_and(|(letters, known)| *known != shared || letters.bytes() >= BATCH_BYTES) {
+            self.flush_letters()?;
+        }
+        let (now, (letters, _)) = (self.stamper.now, self.letters.get_or_insert((EventsBuilder::default(), shared)));
         let headers = [("dead.stage", self.stage), ("dead.reason", reason)];
-        letter.push_full(
-            piece,
-            self.now(),
-            None,
-            headers.into_iter().chain((!first).then_some(("dead.continued", "true"))),
-        );
+        letters.push_full(piece, now, None, headers.into_iter().chain((!first).then_some(("dead.continued", "true"))));
+        self.offered += piece.len() + reason.len();
         self.txn.ledger.taken += u64::from(first);
         self.txn.ledger.dead += u64::from(first);
-        Ok(self.txn.write(DEAD, 0, &Batch::Events(letter.finish(shared)))?)
+        Ok(())
+    }
+
+    pub(crate) fn flush_letters(&mut self) -> Result<(), Failure> {
+        let Some((mut letters, shared)) = self.letters.take() else { return Ok(()) };
+        Ok(self.txn.write(DEAD, 0, &Batch::Events(letters.finish(shared)))?)
     }
 }

@@ -157,7 +157,9 @@ impl Router {
             }
             let chosen = self.choose(&event);
             routed.unrouted += u64::from(chosen.is_empty() && made.is_empty());
-            for target in chosen.iter().chain(made.iter().filter(|made| !chosen.contains(made))) {
+            let is_new =
+                |(at, target): &(usize, &(String, bool))| !chosen.contains(*target) && !made[..*at].contains(*target);
+            for target in chosen.iter().chain(made.iter().enumerate().filter(is_new).map(|(_, target)| target)) {
                 let at = builders.iter().position(|(known, _)| known == target).unwrap_or_else(|| {
                     builders.push((target.clone(), EventsBuilder::default()));
                     builders.len() - 1

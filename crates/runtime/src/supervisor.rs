@@ -41,7 +41,7 @@ impl Running {
         Ok(Self { supervisor, thread })
     }
 
-    pub fn stage(&self) -> &Stage {
+    pub fn stage(&self) -> &Arc<Stage> {
         &self.supervisor.stage
     }
 
@@ -51,7 +51,7 @@ impl Running {
 
     /// Asks tasks to stop after their current step. One that is stuck when the time is up is fenced and left behind,
     /// so that no destination can hold up a reload or a stop.
-    pub fn stop_all(tasks: Vec<Self>, why: Stop, patience: Duration) {
+    pub fn stop_all(tasks: Vec<Self>, why: Stop, patience: Duration, mut meanwhile: impl FnMut()) {
         let deadline = Instant::now() + patience;
         for Supervisor { stop, waker, .. } in tasks.iter().map(|task| &task.supervisor) {
             stop.get_or_init(|| why);
@@ -59,6 +59,7 @@ impl Running {
         }
         for Self { supervisor, thread } in tasks {
             while !thread.is_finished() && Instant::now() < deadline {
+                meanwhile();
                 std::thread::sleep(Duration::from_millis(1));
             }
             if !thread.is_finished() {
@@ -116,6 +117,9 @@ impl Supervisor {
                 Step::Idle(pause) => self.waker.wait(pause),
                 Step::Busy | Step::Waiting(_) => {}
             }
+        }
+        if task.is_turning_away() {
+            self.monitor.succeed(false, false);
         }
         task.close()
     }

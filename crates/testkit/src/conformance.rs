@@ -8,8 +8,8 @@ use millrace_model::{
     Batch, Column, ColumnType, Control, EventsBuilder, Namespace, Op, RowsBuilder, Shared, TableSchema, Value,
 };
 use millrace_topics::{
-    Claim, CommitError, Cursor, Layout, Lease, Place, Reader, Retention, Role, State, Store, TaskId, TopicConfig, Txn,
-    Waker, WhenFull,
+    Claim, CommitError, Cursor, Layout, Lease, Packed, Place, Reader, Retention, Role, State, Store, TaskId,
+    TopicConfig, Txn, Waker, WhenFull,
 };
 
 use crate::ManualClock;
@@ -149,7 +149,7 @@ impl Case<'_> {
 
 /// Panics at the first promise that the store breaks.
 pub fn check_store(harness: &mut dyn Harness) {
-    let cases: [fn(Case<'_>); 13] = [
+    let cases: [fn(Case<'_>); 14] = [
         each_group_gets_everything_in_order,
         every_kind_of_batch_comes_back_whole,
         a_transaction_takes_effect_whole_or_not_at_all,
@@ -162,6 +162,7 @@ pub fn check_store(harness: &mut dyn Harness) {
         retention_spares_unread_data,
         a_group_can_be_moved_by_offset_and_time,
         a_rename_keeps_positions_and_a_removal_pins_nothing,
+        capacity_counts_unread_events_and_an_optional_write_never_waits,
         a_restart_keeps_state_and_accounts_for_every_event,
     ];
     for case in cases {
@@ -357,6 +358,23 @@ fn a_rename_keeps_positions_and_a_removal_pins_nothing(case: Case<'_>) {
     assert!(case.store.report().unwrap().stage("removed").unwrap().removed && case.store.forget("new").is_err());
     case.store.forget("removed").unwrap();
     assert!(case.store.report().unwrap().stage("removed").is_none());
+}
+
+fn capacity_counts_unread_events_and_an_optional_write_never_waits(case: Case<'_>) {
+    let limit = |topic: &mut TopicConfig| topic.capacity = Some(8);
+    let (writer, reader, a) = (case.configure(limit, &["one"]), case.worker("one"), ["a".to_owned()]);
+    writer.write(0..5).unwrap();
+    assert_eq!(case.store.room(&a), Ok(3));
+    assert!(matches!(writer.write(5..9), Err(CommitError::Full { .. })));
+    writer.write(5..8).unwrap();
+    assert!(case.store.room(&a).is_err());
+    let mut txn = Txn::new(Role::Source);
+    txn.offer("a", 0, Packed::new(&events(8..9)).unwrap());
+    txn.write("b", 0, &events(8..9)).unwrap();
+    writer.commit(txn).unwrap();
+    assert_eq!((reader.drain(), case.store.report().unwrap().topic("b").unwrap().unread), (all(0..8), 1));
+    // An empty topic takes any one batch.
+    writer.write(8..99).unwrap();
 }
 
 fn a_restart_keeps_state_and_accounts_for_every_event(case: Case<'_>) {

@@ -1,6 +1,7 @@
-//! For tests: a disk that misbehaves on demand, a clock that is set by hand, and the suite that every store passes.
+//! For tests: a disk that misbehaves on demand, a clock that is set by hand, the suite that every store passes, and real peers.
 
 mod conformance;
+pub mod peers;
 mod sim;
 
 use std::path::PathBuf;

@@ -19,7 +19,7 @@ pub use embedded::{Embedded, Extras};
 pub use millrace_log::{FolderError, Mark};
 pub use packed::Packed;
 pub use report::{DiskReport, GroupReport, PartitionReport, Removed, Report, StageLedger, TopicReport, Verified};
-pub use shelf::{OpenShelf, PartitionKey, Shelf, without_secrets};
+pub use shelf::{MISSING, OpenShelf, PartitionKey, Shelf, without_secrets};
 pub use store::{Claim, CommitError, Cursor, Delivery, Place, Restored, State, Store, StoreError, TaskId};
 pub use txn::{Lease, Role, Txn};
 pub use waker::Waker;

@@ -12,13 +12,17 @@ pub type PartitionKey = (u64, u32);
 /// log, which also keeps the positions. Every call ends within a few seconds.
 pub trait Shelf: Send + Sync {
     /// Stores consecutive frames durably, in the place of whatever lies at or after the first.
-    fn put(&self, key: PartitionKey, frames: &[Frame]) -> io::Result<()>;
+    /// With `follows`, it fails unless the frame before them is there.
+    fn put(&self, key: PartitionKey, frames: &[Frame], follows: bool) -> io::Result<()>;
 
     /// Some frames, in order, from the one that holds or follows `offset`.
     fn get(&self, key: PartitionKey, offset: u64) -> io::Result<Vec<Frame>>;
 
     fn drop_before(&self, key: PartitionKey, offset: u64) -> io::Result<()>;
 }
+
+/// A database that is empty may be the wrong one, or on a disk that is not mounted yet.
+pub const MISSING: &str = "the topic's unread events are not in it; bring them back, or give them up with `topic seek`";
 
 /// Gives the shelf for a topic's name and `url`, without connecting to it yet.
 pub type OpenShelf = fn(&str, &str) -> Arc<dyn Shelf>;

@@ -29,7 +29,7 @@ pub enum Role {
     Closing,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Write {
     pub topic: String,
     pub route: u32,

@@ -1,14 +1,17 @@
 //! Millrace beside its peers, on the same input in the same sitting. `docs/performance.md` gives the method.
 
+mod hop;
 mod input;
 mod process;
 mod programs;
+mod syslog;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use self::hop::Agent;
 use self::input::Input;
 use self::process::{Process, Usage};
 use self::programs::{Program, Workload};
@@ -48,30 +51,25 @@ pub fn run(options: &Options, binary: &Path) -> Result<()> {
     );
 
     let wanted = |workload: &Workload| options.only.is_empty() || options.only.contains(workload);
-    for workload in [Workload::Ship, Workload::Structure, Workload::Regex].into_iter().filter(wanted) {
-        if workload != Workload::Ship && !input.has_columns() {
+    for workload in [Workload::Ship, Workload::Structure, Workload::Regex, Workload::Syslog].into_iter().filter(wanted)
+    {
+        if workload.is_structured() && !input.has_columns() {
             eprintln!("{workload} is skipped: it needs lines of the form `date time pid level component: content`");
             continue;
         }
-        let mut results = vec![Vec::new(); programs.len()];
-        // In turns, so that a change in the machine's speed meets all alike.
-        for _ in 0..options.runs {
-            for (program, runs) in programs.iter().zip(&mut results) {
-                runs.push(
-                    measure(program, workload, &input, scratch.path())
-                        .with_context(|| format!("{workload}, {program}"))?,
-                );
-            }
+        if workload == Workload::Syslog {
+            syslog::write_messages(&input, &scratch.path().join("messages.log"))?;
         }
-        let rates: Vec<f64> =
-            results.iter().map(|runs| input.lines() as f64 / median(runs, |usage| usage.cpu)).collect();
-        let fastest_peer = rates[1..].iter().copied().reduce(f64::max);
-        for (index, (program, runs)) in programs.iter().zip(&results).enumerate() {
-            let ratio =
-                fastest_peer.filter(|_| index == 0).map_or(String::new(), |peer| format!("{:.1}", rates[0] / peer));
-            let (wall, peak) = (median(runs, |usage| usage.wall), median(runs, |usage| usage.peak_mib));
-            println!("| {workload} | {program} | {:.0}k | {wall:.2} | {peak:.1} | {ratio} |", rates[index] / 1000.0);
-        }
+        let each = programs.iter().map(|program| (program.to_string(), input.lines())).collect();
+        compare(workload, options.runs, each, |at| measure(&programs[at], workload, &input, scratch.path()))?;
+    }
+    if wanted(&Workload::Hop) {
+        // Java Flume would take minutes over all the lines, so it gets a tenth of them.
+        let tenth = Input::new(options.input.as_deref(), options.lines / 10, &scratch.path().join("tenth.log"))?;
+        let flume = (!options.alone).then(Agent::flume).flatten().map(|flume| (flume, &tenth));
+        let agents: Vec<_> = [(Agent::Millrace(binary), &input)].into_iter().chain(flume).collect();
+        let each = agents.iter().map(|(agent, input)| (agent.name().to_owned(), input.lines())).collect();
+        compare(Workload::Hop, options.runs, each, |at| agents[at].0.measure(agents[at].1, scratch.path()))?;
     }
     if wanted(&Workload::Backlog) {
         backlog(&programs[0], options, scratch.path())?;
@@ -80,20 +78,54 @@ pub fn run(options: &Options, binary: &Path) -> Result<()> {
         let folder = tempfile::tempdir_in(scratch.path())?;
         let empty = folder.path().join("empty.log");
         std::fs::write(&empty, "")?;
-        let process = Process::start(program.command(Workload::Idle, &empty, folder.path())?, folder.path())?;
+        let process = Process::start(program.command(Workload::Idle, &empty, folder.path(), 0)?, folder.path())?;
         std::thread::sleep(Duration::from_secs(5));
         println!("| idle | {program} | | | {:.1} | |", process.stop()?.peak_mib);
     }
     Ok(())
 }
 
+/// Prints a row for each program, which is given by its name and its number of lines. Millrace is the first.
+fn compare(
+    workload: Workload,
+    runs: u32,
+    programs: Vec<(String, usize)>,
+    measure: impl Fn(usize) -> Result<Usage>,
+) -> Result<()> {
+    let mut results = vec![Vec::new(); programs.len()];
+    // In turns, so that a change in the machine's speed meets all alike.
+    for _ in 0..runs {
+        for (at, runs) in results.iter_mut().enumerate() {
+            runs.push(measure(at).with_context(|| format!("{workload}, {}", programs[at].0))?);
+        }
+    }
+    let rates: Vec<f64> = results
+        .iter()
+        .zip(&programs)
+        .map(|(runs, (_, lines))| *lines as f64 / median(runs, |usage| usage.cpu))
+        .collect();
+    let fastest_peer = rates[1..].iter().copied().reduce(f64::max);
+    for (index, ((program, _), runs)) in programs.iter().zip(&results).enumerate() {
+        let ratio = fastest_peer.filter(|_| index == 0).map_or(String::new(), |peer| format!("{:.1}", rates[0] / peer));
+        let (wall, peak) = (median(runs, |usage| usage.wall), median(runs, |usage| usage.peak_mib));
+        println!("| {workload} | {program} | {:.0}k | {wall:.2} | {peak:.1} | {ratio} |", rates[index] / 1000.0);
+    }
+    Ok(())
+}
+
 fn measure(program: &Program, workload: Workload, input: &Input, scratch: &Path) -> Result<Usage> {
-    let folder = tempfile::tempdir_in(scratch)?;
+    let (folder, port) = (tempfile::tempdir_in(scratch)?, millrace_testkit::peers::free_port());
     let output = folder.path().join("output");
-    let mut process = Process::start(program.command(workload, &input.path, folder.path())?, folder.path())?;
+    let mut process = Process::start(program.command(workload, &input.path, folder.path(), port)?, folder.path())?;
+    let connection = (workload == Workload::Syslog)
+        .then(|| syslog::send(&scratch.join("messages.log"), port, &mut process))
+        .transpose()?;
     process.wait_for_lines(&output, input.lines())?;
     let usage = process.stop()?;
-    input.verify(&output, workload != Workload::Ship)?;
+    match connection {
+        Some(_) => syslog::verify(input, &output)?,
+        None => input.verify(&output, workload.is_structured())?,
+    }
     Ok(usage)
 }
 
@@ -102,7 +134,7 @@ fn backlog(millrace: &Program, options: &Options, scratch: &Path) -> Result<()> 
     let folder = tempfile::tempdir_in(scratch)?;
     let input = Input::new(options.input.as_deref(), options.lines * 10, &folder.path().join("input.log"))?;
     let workload = if input.has_columns() { Workload::Structure } else { Workload::Ship };
-    let start = || Process::start(millrace.command(workload, &input.path, folder.path())?, folder.path());
+    let start = || Process::start(millrace.command(workload, &input.path, folder.path(), 0)?, folder.path());
     let output = folder.path().join("output");
 
     std::fs::create_dir(&output)?;

@@ -39,7 +39,7 @@ impl Process {
         Ok(Self { child, log, started: Instant::now(), wall: Duration::ZERO })
     }
 
-    fn check(&mut self) -> Result<()> {
+    pub fn check(&mut self) -> Result<()> {
         if let Some(status) = self.child.try_wait()? {
             bail!("it ended with {status}:\n{}", std::fs::read_to_string(&self.log)?);
         }
@@ -84,7 +84,23 @@ impl Process {
     }
 
     fn cpu(&self) -> Result<f64> {
-        let stat = self.proc("stat")?;
+        self.cpu_of("stat")
+    }
+
+    /// Leaves out the threads in which a JVM compiles.
+    pub fn cpu_without_compilers(&self) -> Result<f64> {
+        let mut cpu = self.cpu()?;
+        for task in std::fs::read_dir(format!("/proc/{}/task", self.child.id()))?.flatten() {
+            let task = format!("task/{}", task.file_name().display());
+            if self.proc(&format!("{task}/comm")).is_ok_and(|name| name.contains("CompilerThre")) {
+                cpu -= self.cpu_of(&format!("{task}/stat"))?;
+            }
+        }
+        Ok(cpu)
+    }
+
+    fn cpu_of(&self, stat: &str) -> Result<f64> {
+        let stat = self.proc(stat)?;
         let after_name = stat.rsplit_once(") ").context("/proc has an unknown form")?.1;
         let ticks: f64 = after_name.split(' ').skip(11).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
         Ok(ticks / TICKS_PER_SECOND)

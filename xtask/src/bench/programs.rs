@@ -8,6 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 
 const REGEX: &str = r"^(?<date>\d+) (?<time>\d+) (?<pid>\d+) (?<level>\w+) (?<component>[^:]+): (?<content>.*)$";
+const RFC_5424: &str = r"^<(?<pri>\d+)>1 (?<ts>[^ ]+) (?<host>[^ ]+) (?<app>[^ ]+) (?<pid>[^ ]+) (?<id>[^ ]+) (?<data>-|\[.*?\]) (?<text>.*)$";
 const JEMALLOC: &str = "libjemalloc.so.2";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -18,10 +19,20 @@ pub enum Workload {
     Structure,
     /// The same, with Millrace on a regex
     Regex,
+    /// RFC 5424 over TCP to a file
+    Syslog,
+    /// Two Flume agents with file channels and Avro between them, beside Java Flume
+    Hop,
     /// Millrace's memory with ten times the lines waiting
     Backlog,
     /// Memory while following an empty file
     Idle,
+}
+
+impl Workload {
+    pub fn is_structured(self) -> bool {
+        matches!(self, Self::Structure | Self::Regex)
+    }
 }
 
 impl fmt::Display for Workload {
@@ -83,25 +94,26 @@ impl Program {
     }
 
     /// Writes the configuration into `folder`, which also takes the state and the file `output`.
-    pub fn command(&self, workload: Workload, input: &Path, folder: &Path) -> Result<Command> {
+    pub fn command(&self, workload: Workload, input: &Path, folder: &Path, port: u16) -> Result<Command> {
         let (config, output) = (folder.join("config"), folder.join("output"));
         let (input, output, state) =
             (input.display().to_string(), output.display().to_string(), folder.display().to_string());
-        let structured = matches!(workload, Workload::Structure | Workload::Regex);
         let mut command = self.executable();
         match self {
             Self::Millrace(_) => {
-                std::fs::write(&config, millrace(workload, &input, &output))?;
+                std::fs::write(&config, millrace(workload, &input, &output, port))?;
                 command.args(["run", "-c"]);
             }
             Self::FluentBit => {
-                let parser = format!("[PARSER]\n name six\n format regex\n regex {REGEX}\n types pid:integer\n");
+                let parser = format!(
+                    "[PARSER]\n name six\n format regex\n regex {REGEX}\n types pid:integer\n[PARSER]\n name rfc5424\n format regex\n regex {RFC_5424}\n"
+                );
                 std::fs::write(folder.join("parsers"), parser)?;
-                std::fs::write(&config, fluent_bit(structured, &input, &output, &state))?;
+                std::fs::write(&config, fluent_bit(workload, &input, &output, &state, port))?;
                 command.arg("-c");
             }
             Self::Rsyslog => {
-                std::fs::write(&config, rsyslog(structured, &input, &output, &state))?;
+                std::fs::write(&config, rsyslog(workload, &input, &output, &state, port))?;
                 // It is faster on jemalloc. Without that library the loader warns and goes on.
                 command.env("LD_PRELOAD", JEMALLOC).args(["-n", "-i"]).arg(folder.join("pid")).arg("-f");
             }
@@ -111,10 +123,18 @@ impl Program {
     }
 }
 
-fn millrace(workload: Workload, input: &str, output: &str) -> String {
+fn millrace(workload: Workload, input: &str, output: &str, port: u16) -> String {
     let source = format!("sources:\n  log: {{ type: tail, paths: ['{input}'] }}\n");
     let step = match workload {
         Workload::Ship => return format!("{source}sinks:\n  out: {{ type: file, from: log, path: '{output}' }}\n"),
+        Workload::Syslog => {
+            let sink = format!(
+                "type: file, from: log, path: '{output}', line_prefix: '%Y-%m-%dT%H:%M:%S%z %{{host}} %{{app}} %{{pid}} '"
+            );
+            return format!(
+                "sources:\n  log: {{ type: syslog, listen: {port}, protocol: tcp }}\nsinks:\n  out: {{ {sink} }}\n"
+            );
+        }
         Workload::Regex => format!("regex: '{REGEX}'"),
         _ => "pattern: '{date} {time} {pid} {level} {component}: {content}'".to_owned(),
     };
@@ -125,32 +145,59 @@ fn millrace(workload: Workload, input: &str, output: &str) -> String {
     )
 }
 
-fn fluent_bit(structured: bool, input: &str, output: &str, state: &str) -> String {
-    let (parser, format) = if structured { (" parser six\n", "plain") } else { ("", "template\n template {log}") };
+fn fluent_bit(workload: Workload, input: &str, output: &str, state: &str, port: u16) -> String {
+    let tail = format!(
+        "name tail\n path {input}\n read_from_head on\n db {state}/positions\n db.locking on\n \
+         buffer_chunk_size 256k\n buffer_max_size 256k\n static_batch_size 4M\n file_cache_advise off"
+    );
+    let (source, format) = match workload {
+        Workload::Syslog => (
+            format!(
+                "name syslog\n mode tcp\n listen 127.0.0.1\n port {port}\n parser rfc5424\n buffer_chunk_size 256k\n buffer_max_size 1M"
+            ),
+            "template\n template {ts} {host} {app} {pid} {text}",
+        ),
+        _ if workload.is_structured() => (tail + "\n parser six", "plain"),
+        _ => (tail, "template\n template {log}"),
+    };
     format!(
-        "[SERVICE]\n flush 0.1\n grace 1\n log_level warn\n parsers_file {state}/parsers\n\
-         [INPUT]\n name tail\n path {input}\n read_from_head on\n db {state}/positions\n db.locking on\n \
-         buffer_chunk_size 256k\n buffer_max_size 256k\n static_batch_size 4M\n file_cache_advise off\n{parser}\
+        "[SERVICE]\n flush 0.1\n grace 1\n log_level warn\n parsers_file {state}/parsers\n[INPUT]\n {source}\n\
          [OUTPUT]\n name file\n match *\n file {output}\n workers 1\n format {format}\n"
     )
 }
 
-fn rsyslog(structured: bool, input: &str, output: &str, state: &str) -> String {
+fn rsyslog(workload: Workload, input: &str, output: &str, state: &str, port: u16) -> String {
     const NORMALIZE: &str = r#"action(type="mmnormalize" useRawMsg="on" rule=["rule=:%date:word% %time:word% %pid:number{\"format\":\"number\"}% %level:word% %component:char-to{\"extradata\":\":\"}%: %content:rest%"])"#;
-    let (module, action, line, queue, batch) = match structured {
-        true => (r#"module(load="mmnormalize")"#, NORMALIZE, "%$!%", 10_000, 1024),
-        false => ("", "", "%rawmsg%", 50_000, 4096),
+    let (module, action, line, queue, batch) = match workload {
+        Workload::Syslog => {
+            ("", "", "%timereported:::date-rfc3339% %hostname% %app-name% %procid% %msg%", 50_000, 4096)
+        }
+        _ if workload.is_structured() => (r#"module(load="mmnormalize")"#, NORMALIZE, "%$!%", 10_000, 1024),
+        _ => ("", "", "%rawmsg%", 50_000, 4096),
+    };
+    let (source, parser) = match workload {
+        Workload::Syslog => (
+            format!(
+                r#"module(load="imptcp" threads="1") input(type="imptcp" address="127.0.0.1" port="{port}" ruleset="main")"#
+            ),
+            r#"parser="rsyslog.rfc5424""#,
+        ),
+        _ => (
+            format!(
+                r#"module(load="imfile" mode="inotify") input(type="imfile" file="{input}" tag="log" ruleset="main" freshStartTail="off" addMetadata="off")"#
+            ),
+            "",
+        ),
     };
     format!(
         r#"global(workDirectory="{state}" maxMessageSize="8k" net.enableDNS="off")
 {module}
-module(load="imfile" mode="inotify")
 template(name="line" type="string" string="{line}\n")
-ruleset(name="main" queue.type="FixedArray" queue.size="{queue}" queue.dequeueBatchSize="{batch}" queue.workerThreads="1") {{
+ruleset(name="main" {parser} queue.type="FixedArray" queue.size="{queue}" queue.dequeueBatchSize="{batch}" queue.workerThreads="1") {{
   {action}
   action(type="omfile" file="{output}" template="line" ioBufferSize="256k" flushOnTXEnd="on")
 }}
-input(type="imfile" file="{input}" tag="log" ruleset="main" freshStartTail="off" addMetadata="off")
+{source}
 "#
     )
 }

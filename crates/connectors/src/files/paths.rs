@@ -106,6 +106,10 @@ impl Paths {
         let mut add = |time: Millis, header: &dyn Fn(&mut String, &str)| {
             path.clear();
             self.template.render(&mut path, if self.time == PathTime::Clock { now } else { time }, header);
+            // An empty header must not give one file a second name.
+            while let Some(at) = path.find("//").or_else(|| path.find("/./")) {
+                path.replace_range(at..at + path[at + 1..].find('/').map_or(1, |len| len + 1), "");
+            }
             match runs.last_mut().filter(|(last, _)| *last == path) {
                 Some((_, len)) => *len += 1,
                 None => runs.push((path.clone(), 1)),

@@ -62,7 +62,7 @@ async fn collect(mut body: Incoming, limit: usize, memory: &mut Reservation) -> 
         let next = async { body.frame().await.transpose().map_err(|error| bad_input(millrace_net::explain(&error))) };
         let Some(frame) = within(STALL, "more of the body", next).await? else { return Ok(bytes) };
         let data = frame.into_data().unwrap_or_default();
-        memory.grow_to(bytes.len() + data.len()).await?;
+        memory.grow_to(bytes.len() + data.len()).await;
         bytes.extend_from_slice(&data);
     }
     Err(io::Error::new(

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use super::push_with;
 
 fn compile(regex: &str) -> Result<Regex, Invalid> {
-    Regex::new(regex).map_err(|invalid| invalid.within("regex"))
+    Regex::with_cr(regex).map_err(|invalid| invalid.within("regex"))
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -152,7 +152,7 @@ impl InterceptorType for SearchReplace {
 
     fn plan(ReplaceOptions { regex, with, encoding }: Self::Options) -> Result<Box<dyn Interceptor>, Invalid> {
         encoding.check_has_ascii_lines().map_err(|invalid| invalid.within("encoding"))?;
-        Ok(Box::new(Self(Replacement::new(&regex, &with)?, encoding)))
+        Ok(Box::new(Self(Replacement::new(Regex::with_cr(&regex), &with)?, encoding)))
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use millrace_model::options::Invalid;
-use millrace_net::within;
 use millrace_runtime::stage::{Context, Failure, Source};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -42,7 +41,7 @@ pub struct Hub {
     pub(super) inbox: Inbox,
     pub(super) stop: CancellationToken,
     pub(super) tasks: TaskTracker,
-    memory: Arc<Semaphore>,
+    memory: Arc<Memory>,
     complained: Mutex<Option<Instant>>,
 }
 
@@ -76,40 +75,53 @@ impl Hub {
     }
 
     pub fn reservation(&self) -> Reservation {
-        Reservation { memory: self.memory.clone(), held: None }
+        Reservation { memory: self.memory.clone(), held: None, overdraft: None }
     }
+}
+
+struct Memory {
+    bytes: Arc<Semaphore>,
+    /// When all is taken, one connection at a time may go on regardless. Otherwise they could all wait for each other.
+    overdraft: Arc<Semaphore>,
 }
 
 /// One connection's share of its source's memory.
 pub struct Reservation {
-    memory: Arc<Semaphore>,
+    memory: Arc<Memory>,
     held: Option<OwnedSemaphorePermit>,
+    overdraft: Option<OwnedSemaphorePermit>,
 }
 
 impl Reservation {
-    fn lacks(&self, total: usize) -> u32 {
-        total.saturating_sub(FREE_BYTES + self.held.as_ref().map_or(0, |held| held.num_permits())).min(MEMORY) as u32
-    }
-
+    /// Takes only what is free.
     pub fn try_grow_to(&mut self, total: usize) -> bool {
-        let lacks = self.lacks(total);
-        let Some(mut more) = self.memory.clone().try_acquire_many_owned(lacks).ok() else { return lacks == 0 };
+        let lacks = total.saturating_sub(FREE_BYTES + self.held.as_ref().map_or(0, |held| held.num_permits()));
+        let Ok(mut more) = self.memory.bytes.clone().try_acquire_many_owned(lacks.min(MEMORY) as u32) else {
+            return false;
+        };
         self.held.take().into_iter().for_each(|held| more.merge(held));
         self.held = Some(more);
         true
     }
 
-    /// Connections that all wait for more would wait for ever, so one gives up. They do not queue, since the first in
-    /// line may want far more than the rest.
-    pub async fn grow_to(&mut self, total: usize) -> io::Result<()> {
-        let patience = Duration::from_millis(fastrand::u64(5000..10_000));
-        let retry = async {
-            while !self.try_grow_to(total) {
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
-            Ok(())
-        };
-        within(patience, "memory for so large a message, beside the others that are arriving,", retry).await
+    pub fn try_overdraw_to(&mut self, total: usize) -> bool {
+        if self.overdraft.is_none() && !self.try_grow_to(total) {
+            self.overdraft = self.memory.overdraft.clone().try_acquire_owned().ok();
+            return self.overdraft.is_some();
+        }
+        true
+    }
+
+    /// Those that wait do not queue, since the first in line may want far more than the rest.
+    pub async fn grow_to(&mut self, total: usize) {
+        while !self.try_overdraw_to(total) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    /// Whether others may be waiting for what this one holds.
+    pub fn is_contended(&self) -> bool {
+        self.memory.overdraft.available_permits() == 0
     }
 
     /// Inflates no more than the limit, and than there is memory for beside the `held` bytes.
@@ -117,7 +129,7 @@ impl Reservation {
         let mut inflated = Vec::new();
         loop {
             let step = inflated.len().clamp(8 << 10, 1 << 20);
-            self.grow_to(held + inflated.len() + step).await?;
+            self.grow_to(held + inflated.len() + step).await;
             let read = decoder.by_ref().take(step as u64).read_to_end(&mut inflated);
             let read = read.map_err(|error| bad_input(format!("its compressed data is damaged: {error}")))?;
             if inflated.len() > limit {
@@ -134,7 +146,7 @@ impl Reservation {
     }
 
     pub fn release(&mut self) {
-        self.held = None;
+        (self.held, self.overdraft) = (None, None);
     }
 }
 
@@ -160,7 +172,10 @@ impl Feed {
             return Ok(Box::new(Unloader::new(hub.clone())));
         }
         let runtime = millrace_net::runtime()?;
-        let (inbox, memory) = (Inbox::new(context.waker.clone()), Arc::new(Semaphore::new(MEMORY)));
+        let (inbox, memory) = (
+            Inbox::new(context.waker.clone()),
+            Arc::new(Memory { bytes: Semaphore::new(MEMORY).into(), overdraft: Semaphore::new(1).into() }),
+        );
         let (stop, tasks, complained) = Default::default();
         let hub = Arc::new(Hub { context, limits: self.limits, inbox, stop, tasks, memory, complained });
         let _entered = runtime.enter();

@@ -42,9 +42,12 @@ impl Parcel {
         self.batches.iter().map(EventBatch::len).sum()
     }
 
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         let batches = self.batches.iter().map(|batch| batch.records().len());
-        batches.chain(self.rejects.iter().map(|(reject, _)| reject.0.len() + OVERHEAD)).sum::<usize>() + OVERHEAD
+        batches
+            .chain(self.rejects.iter().map(|(reject, _)| reject.0.len() + reject.2.len() + OVERHEAD / 8))
+            .sum::<usize>()
+            + OVERHEAD
     }
 }
 

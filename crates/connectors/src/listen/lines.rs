@@ -94,7 +94,7 @@ impl Splitter {
         mut each: impl FnMut(&[u8], &mut Draft),
     ) -> io::Result<()> {
         loop {
-            let more = link.more().await;
+            let more = link.more_lines(sender).await;
             let (mut rest, at_end) = (link.data(), !matches!(more, Ok(true)));
             let draft = sender.begin(rest.len());
             while let Some(line) = self.next(&mut rest, at_end) {

@@ -11,14 +11,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::hub::FREE_BYTES;
-use super::{Hub, Manner, Reservation};
+use super::{Hub, Manner, Reservation, Sender};
 use crate::bad_input;
 
 /// A quiet connection gives back its large buffer after this long.
 const QUIET: Duration = Duration::from_secs(1);
-/// How long a message that holds shared memory may stand still, and how long it may take in all.
+/// How long a large message may keep us waiting in all while memory is short, and how long a reply may.
 const STALL: Duration = Duration::from_secs(30);
-const MESSAGE_TIME: Duration = Duration::from_secs(180);
 /// After a stop, what a sender has already sent is still read: until a pause this long, for a second at most.
 const DRAIN_PAUSE: Duration = Duration::from_millis(50);
 
@@ -29,15 +28,15 @@ pub struct Link {
     /// How much of the buffer has been dealt with.
     start: usize,
     reservation: Reservation,
-    /// When the oldest byte that is not dealt with came.
-    begun: Instant,
+    /// How long the sender has kept us waiting for the rest of the message in hand.
+    waited: Duration,
     drained_by: Option<Instant>,
 }
 
 impl Link {
     pub fn new(stream: Stream, hub: &Arc<Hub>) -> Self {
         let (buffer, reservation) = (Vec::new(), hub.reservation());
-        Self { stream, hub: hub.clone(), buffer, start: 0, reservation, begun: Instant::now(), drained_by: None }
+        Self { stream, hub: hub.clone(), buffer, start: 0, reservation, waited: Duration::ZERO, drained_by: None }
     }
 
     pub fn limit(&self) -> usize {
@@ -51,29 +50,33 @@ impl Link {
     pub fn consume(&mut self, len: usize) {
         self.start += len;
         if len > 0 {
-            self.begun = Instant::now();
+            self.waited = Duration::ZERO;
         }
     }
 
     async fn make_room(&mut self) -> io::Result<()> {
         let (was_full, capacity) = (self.buffer.len() == self.buffer.capacity(), self.buffer.capacity());
-        self.buffer.drain(..std::mem::take(&mut self.start));
+        let consumed = self.buffer.drain(..std::mem::take(&mut self.start)).len();
         let doubled = (capacity * 2).clamp(FREE_BYTES / 4, self.limit() + FREE_BYTES);
-        if self.buffer.len() == capacity {
+        let wanted = if self.buffer.len() == capacity {
             self.check(capacity + 1 - FREE_BYTES.min(capacity))?;
-            self.reservation.grow_to(doubled).await?;
-        } else if capacity > 4 * BATCH_BYTES && self.buffer.len() < FREE_BYTES {
+            doubled
+        } else if consumed > 0 && (capacity > 4 * BATCH_BYTES || self.reservation.is_contended()) {
+            // Others get their turn between two messages.
             self.shrink();
+            self.buffer.capacity()
+        } else if was_full && capacity < BATCH_BYTES && self.reservation.try_grow_to(doubled) {
+            doubled
+        } else {
             return Ok(());
-        } else if !(was_full && capacity < BATCH_BYTES && doubled > capacity && self.reservation.try_grow_to(doubled)) {
-            return Ok(());
-        }
-        self.buffer.reserve_exact(doubled - self.buffer.len());
+        };
+        self.reservation.grow_to(wanted).await;
+        self.buffer.reserve_exact(wanted - self.buffer.len());
         Ok(())
     }
 
     fn shrink(&mut self) {
-        self.buffer.shrink_to(FREE_BYTES);
+        self.buffer.shrink_to(FREE_BYTES.max(self.buffer.len() + 1));
         self.reservation.release();
     }
 
@@ -81,21 +84,18 @@ impl Link {
     pub async fn more(&mut self) -> io::Result<bool> {
         self.make_room().await?;
         while !self.hub.is_stopped() {
-            let (is_large, is_empty) = (self.buffer.capacity() > FREE_BYTES, self.buffer.is_empty());
-            let can_shrink = self.buffer.len() < FREE_BYTES;
-            let patience = match (is_large, can_shrink) {
-                (false, _) => Duration::MAX,
-                (true, true) => QUIET,
-                (true, false) => STALL.min(MESSAGE_TIME.saturating_sub(self.begun.elapsed())),
-            };
-            match self.hub.until_stopped(timeout(patience, self.stream.read_buf(&mut self.buffer))).await {
-                Some(Ok(read)) if !patience.is_zero() => {
-                    self.begun = if is_empty { Instant::now() } else { self.begun };
-                    return has_more(read);
-                }
-                Some(_) if can_shrink => self.shrink(),
-                Some(_) => return Err(bad_input("a large message stalled half way")),
-                None => {}
+            if self.waited > STALL && self.buffer.len() >= FREE_BYTES && self.reservation.is_contended() {
+                return Err(bad_input("its large message was too slow, while others needed the memory"));
+            }
+            let (patience, started) =
+                (if self.buffer.capacity() > FREE_BYTES { QUIET } else { Duration::MAX }, Instant::now());
+            let was_empty = self.buffer.is_empty();
+            let read = self.hub.until_stopped(timeout(patience, self.stream.read_buf(&mut self.buffer))).await;
+            self.waited = if was_empty { Duration::ZERO } else { self.waited + started.elapsed() };
+            match read {
+                Some(Ok(read)) => return has_more(read),
+                Some(Err(_)) if self.buffer.len() < FREE_BYTES => self.shrink(),
+                Some(Err(_)) | None => {}
             }
         }
         let deadline = *self.drained_by.get_or_insert_with(|| Instant::now() + Duration::from_secs(1));
@@ -103,6 +103,18 @@ impl Link {
             return Ok(false);
         }
         timeout(DRAIN_PAUSE, self.stream.read_buf(&mut self.buffer)).await.map_or(Ok(false), has_more)
+    }
+
+    /// `more` for a protocol of lines. If we end the connection in mid-line, that piece goes to `_dead`.
+    pub async fn more_lines(&mut self, sender: &mut Sender) -> io::Result<bool> {
+        let more = self.more().await;
+        if let Some(error) =
+            more.as_ref().err().filter(|error| error.kind() == io::ErrorKind::InvalidData && !self.data().is_empty())
+        {
+            sender.draft.reject(self.data(), true, format!("the connection was closed in mid-line: {error}"));
+            self.consume(self.data().len());
+        }
+        more
     }
 
     /// Refuses a length that a sender has announced, if that is past the limit.

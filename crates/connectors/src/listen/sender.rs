@@ -185,7 +185,9 @@ impl Sender {
 
     /// Returns how many of the draft's events, from the first, were committed.
     pub async fn store_some(&mut self) -> usize {
-        self.store_parcel(true).await.unwrap_or(0)
+        let (len, stored) = (self.draft.len(), self.store_parcel(true).await.unwrap_or(0));
+        self.hub.context.monitor.count("requests refused", (stored < len).into());
+        stored
     }
 
     async fn store_parcel(&mut self, divisible: bool) -> Option<usize> {
@@ -194,6 +196,9 @@ impl Sender {
         if parcel.batches.is_empty() && parcel.rejects.is_empty() {
             return Some(0);
         }
+        // A request can be many times larger as events than it was on the wire. Lines cannot be refused for that.
+        let mut memory = self.hub.reservation();
+        (divisible || parcel.bytes() < 4 * BATCH_BYTES || memory.try_overdraw_to(parcel.bytes())).then_some(())?;
         let stored = async {
             self.hub.inbox.put(parcel).await;
             answer.await.ok()

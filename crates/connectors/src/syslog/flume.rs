@@ -68,7 +68,7 @@ struct Parts<'a> {
 impl Flume {
     pub fn new(FlumeOptions { multiport, keep, layout }: FlumeOptions) -> Result<Self, Invalid> {
         let compile = |LayoutOptions { regex, search, replace, time_format }| {
-            let edit = search.map(|search| Replacement::new(&search, &replace)).transpose()?;
+            let edit = search.map(|search| Replacement::new(Regex::new(&search), &replace)).transpose()?;
             Ok((Regex::whole(&regex).map_err(|invalid| invalid.within("regex"))?, edit, time_format))
         };
         let layout = layout.map(compile).transpose().map_err(|invalid: Invalid| invalid.within("layout"))?;
@@ -96,7 +96,11 @@ impl Flume {
         let standard = || {
             let mut body = Some(head.rest).filter(|_| head.is_whole)?;
             let time = head.time.map_or(("-", None), |(text, written)| (text, Some(written)));
-            Some(Parts { version: head.version, time, host: word(&mut body)?, body })
+            // A sender that leaves out its host must not lose the start of its message.
+            let is_host = |word: &&str| {
+                word.len() < head.rest.len() && (self.multiport || !(word.ends_with(':') || word.contains('[')))
+            };
+            Some(Parts { version: head.version, time, host: word(&mut body).filter(is_host)?, body })
         };
         let parts = text.as_deref().and_then(|text| self.by_layout(text)).or_else(standard);
         let invalid = ("flume.syslog.status", "Invalid");

@@ -41,8 +41,8 @@ impl Framer {
                     rest.split_at(rest.iter().take(32).take_while(|byte| byte.is_ascii_digit()).count());
                 // A line may well start with a number, so a length must have a priority after it, or another before.
                 match after {
-                    [] | [b' '] if !at_end => break,
-                    [b' ', message @ ..] if self.counts || message.first() == Some(&b'<') => {
+                    [] | [b' '] | [b' ', b'<'] if !at_end => break,
+                    [b' ', message @ ..] if self.counts || matches!(message, [b'<', b'0'..=b'9', ..]) => {
                         let Some(len) = self.announced(digits, message.len(), at_end)? else { break };
                         each(without_line_end(&message[..len]), draft);
                         (*rest, self.counts) = (&message[len..], true);

@@ -126,7 +126,7 @@ impl Protocol for Syslog {
     async fn serve(&self, mut link: Link, mut sender: Sender) -> io::Result<()> {
         let (encoding, mut framer) = (self.introduce(&mut sender).await, Framer::new(link.limit()));
         loop {
-            let more = link.more().await;
+            let more = link.more_lines(&mut sender).await;
             let (mut rest, at_end) = (link.data(), !matches!(more, Ok(true)));
             let framed = framer.split(&mut rest, at_end, sender.begin(link.data().len()), |message, draft| {
                 self.push(message, encoding, draft)

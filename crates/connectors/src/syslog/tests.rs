@@ -31,6 +31,21 @@ fn each_dialect_gives_what_is_certain_in_it() {
 }
 
 #[test]
+fn flumes_headers_never_cost_the_start_of_a_message() {
+    let (flume, mut draft) = (Flume::new(FlumeOptions::default()).unwrap(), draft());
+    let messages =
+        ["<13>Dec  5 22:14:15 h su: text", "<13>Dec  5 22:14:15 su[1]: text", "<13>Dec  5 22:14:15 text", "text"];
+    messages.iter().for_each(|message| flume.push(message.as_bytes(), &mut draft));
+    let expected = [
+        "Facility=1 Severity=5 host=h priority=13 timestamp=1796508855000|su: text".to_owned(),
+        format!("Facility=1 Severity=5|{}", messages[1]),
+        format!("Facility=1 Severity=5|{}", messages[2]),
+        "Facility=0 Severity=0 flume.syslog.status=Invalid|text".to_owned(),
+    ];
+    assert_eq!(shown(&mut draft), expected);
+}
+
+#[test]
 fn any_message_becomes_one_event() {
     let flume = Flume::new(FlumeOptions::default()).unwrap();
     let mut rng = fastrand::Rng::with_seed(9);

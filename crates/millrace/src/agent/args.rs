@@ -62,12 +62,15 @@ pub struct Launch {
     classpath: Option<OsString>,
     #[command(flatten)]
     surroundings: Surroundings,
+    /// Flume passes over words that belong to no flag, and start scripts have come to hold some.
+    #[arg(hide = true)]
+    stray: Vec<String>,
     #[arg(long, hide = true)]
     environment_sourced: bool,
 }
 
 #[derive(Args)]
-#[command(args_override_self = true)]
+#[command(args_override_self = true, infer_long_args = true)]
 pub struct AgentArgs {
     /// The agent's name in the file
     #[arg(short, long)]
@@ -107,7 +110,7 @@ pub struct AgentArgs {
 }
 
 #[derive(Args)]
-#[command(args_override_self = true)]
+#[command(args_override_self = true, infer_long_args = true)]
 pub struct ClientArgs {
     /// The Avro source's host
     #[arg(short = 'H', long, requires = "port", required_unless_present = "rpc_props")]
@@ -188,6 +191,9 @@ impl Launch {
             let error = bash.args(arguments).arg(SOURCED).exec();
             return Err(std::io::Error::other(format!("cannot run bash to source {}: {error}", script.display())));
         }
+        self.stray
+            .iter()
+            .for_each(|word| crate::say(format_args!("warning: `{word}` belongs to no flag, and has no effect\n")));
         Ok(self.surroundings.environment(file, self.conf.as_deref()))
     }
 }

@@ -124,9 +124,12 @@ impl FlumeFile {
     }
 
     /// A mistake elsewhere in the file must not keep a person from `status`.
-    pub fn data_dir(&self, name: Option<&str>) -> Result<PathBuf> {
+    pub fn data_dir(&self, name: Option<&str>, is_running: bool) -> Result<PathBuf> {
         let agent = Agent::translate(&self.properties, self.only(name)?, &self.environment, &mut Problems::default());
-        Ok(data_dir(&agent, &absolute(&self.path), &self.environment))
+        // The file may have got its first file channel since the agent was started.
+        let folders = [agent.clone(), Agent { channels: Vec::new(), ..agent }]
+            .map(|agent| data_dir(&agent, &absolute(&self.path), &self.environment));
+        Ok(folders.iter().find(|folder| is_running && Folder::exists(&OsFs, folder)).unwrap_or(&folders[0]).clone())
     }
 }
 
@@ -136,7 +139,7 @@ pub fn convert(args: &ConvertArgs) -> Result<ExitCode> {
     let name = file.only(args.name.as_deref())?;
     let Loaded { value: (agent, _), warnings } = plan(&file.properties, name, &file.environment).map_err(Misuse)?;
     say(warnings);
-    let folder = Node::scalar(file.data_dir(Some(name))?.display().to_string(), Place::default());
+    let folder = Node::scalar(file.data_dir(Some(name), false)?.display().to_string(), Place::default());
     let (start, rest) = (Node::map(Place::default()).with("data_dir", folder).to_yaml(), agent.tree.to_yaml());
     write!(
         std::io::stdout(),

@@ -45,3 +45,17 @@ fn every_configuration_in_the_manual_passes_check() {
     }
     assert!(checked >= 10);
 }
+
+#[test]
+fn every_whole_flume_file_in_the_manual_passes_check() {
+    let pages = ["flume", "plugins"]
+        .map(|name| std::fs::read_to_string(root().join(format!("docs/{name}.md"))).unwrap())
+        .concat();
+    let blocks = pages.split("```properties\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let whole = blocks.filter(|block| {
+        block.lines().any(|line| {
+            line.split(['=', ' ']).next().is_some_and(|key| key.matches('.').count() == 1 && key.ends_with(".channels"))
+        })
+    });
+    assert!(whole.map(|block| Site::new("").pipe("check -", block).expect(0)).count() > 0);
+}

@@ -3,14 +3,20 @@
 //! A test whose name starts with a letter and a number, such as `t1`, guards against a failure that other collectors
 //! have had in the field.
 
+mod agent;
 mod buffer;
 mod commands;
 mod corpus;
 mod crash;
 mod docs;
+mod hops;
 mod kill;
+mod listeners;
+mod peers;
 mod reload;
 mod sinks;
 mod site;
+mod spool;
 mod tables;
 mod tail;
+mod wire;

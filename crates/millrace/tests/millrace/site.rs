@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub use millrace_testkit::peers::tool;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -24,17 +25,6 @@ pub fn gzip(text: &str) -> Vec<u8> {
 
 pub fn json_lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"))).collect()
-}
-
-/// A command for a tool that a test needs, or `None` after saying that the test is skipped.
-pub fn tool(name: &str) -> Option<Command> {
-    let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin";
-    let found = std::env::split_paths(&path).map(|folder| folder.join(name)).find(|path| path.exists());
-    if found.is_none() {
-        assert!(std::env::var_os("MILLRACE_NEEDS_TOOLS").is_none(), "{name} is not installed");
-        millrace_testkit::skipped(&format!("install {name}"));
-    }
-    found.map(Command::new)
 }
 
 pub struct Ran {
@@ -101,6 +91,13 @@ impl Site {
         String::from_utf8_lossy(&std::fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
 
+    /// All the files in a folder and those within it, in the order of their names. Nothing if it is missing.
+    pub fn read_all(&self, folder: &str) -> String {
+        let names = if self.path(folder).exists() { self.list(folder) } else { Vec::new() };
+        let paths = names.into_iter().map(|name| format!("{folder}/{name}"));
+        paths.map(|path| if self.path(&path).is_dir() { self.read_all(&path) } else { self.read(&path) }).collect()
+    }
+
     /// The names in a folder, sorted.
     pub fn list(&self, folder: &str) -> Vec<String> {
         let mut names: Vec<_> = self
@@ -115,7 +112,8 @@ impl Site {
 
     /// Runs a program in the folder, in UTC and with no state folder of the caller's.
     pub fn here(&self, mut command: Command) -> Command {
-        command.current_dir(self.0.path()).env("TZ", "UTC").env_remove("STATE_DIRECTORY").stdin(Stdio::null());
+        command.current_dir(self.0.path()).env("TZ", "UTC").env("HOME", self.path("home")).stdin(Stdio::null());
+        command.env_remove("STATE_DIRECTORY").env_remove("XDG_STATE_HOME").env_remove("JAVA_OPTS");
         command
     }
 
@@ -151,6 +149,25 @@ impl Site {
         Daemon(command.stdout(Stdio::null()).stderr(messages).spawn().unwrap())
     }
 
+    /// The same for a program that writes its messages to standard output, which go to the file `peer`.
+    pub fn spawn_talkative(&self, mut command: Command) -> Daemon {
+        let messages = File::options().append(true).create(true).open(self.path("peer")).unwrap();
+        Daemon(command.stderr(messages.try_clone().unwrap()).stdout(messages).spawn().unwrap())
+    }
+
+    /// Runs the binary with these arguments until it says that it is running.
+    pub fn started(&self, args: &str) -> Daemon {
+        let said = "running config=";
+        let (before, daemon) = (self.read("messages").matches(said).count(), self.spawn(self.command(args)));
+        self.wait_for_message(said, before + 1);
+        daemon
+    }
+
+    /// Starts the agent `a` of a Flume file, after whose name more flags may follow.
+    pub fn agent(&self, file: &str) -> Daemon {
+        self.started(&format!("agent -n a -f {file}"))
+    }
+
     pub fn start(&self) -> Daemon {
         let daemon = self.spawn(self.command("run -c m.yaml"));
         self.wait_until("it runs", || {
@@ -181,7 +198,7 @@ impl Site {
             assert!(
                 Instant::now() < deadline,
                 "gave up waiting until {what}\n{}\n{}",
-                self.read("messages"),
+                self.read("peer") + &self.read("messages"),
                 self.run("status -c m.yaml").stdout
             );
             std::thread::sleep(Duration::from_millis(40));

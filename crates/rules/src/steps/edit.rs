@@ -5,10 +5,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Compiled, Operator, required, short_form};
-use crate::Replacement;
 use crate::columns::Columns;
 use crate::row::{Cell, Context, Row, Stop};
 use crate::shape::Shape;
+use crate::{Regex, Replacement};
 
 trait Edit: Send + Sync + 'static {
     fn edit<'a>(&'a self, text: &'a str, cx: &mut Context<'a, '_>) -> Result<&'a str, Stop<'a>>;
@@ -125,7 +125,7 @@ impl ReplaceStep {
             (Some(text), None) => {
                 required(&text, "text").and_then(|()| each_column(&self.column, shape, ReplaceText(text, self.with)))
             }
-            (None, Some(regex)) => each_column(&self.column, shape, Replacement::new(&regex, &self.with)?),
+            (None, Some(regex)) => each_column(&self.column, shape, Replacement::new(Regex::new(&regex), &self.with)?),
             _ => Err(Invalid::new("give either `text` or `regex`")),
         }
     }

@@ -64,6 +64,10 @@ impl Stage {
         if once { Ok(()) } else { plan.start() }
     }
 
+    pub fn exclusive(&self) -> Vec<String> {
+        if let Kind::Source { plan, .. } = &self.kind { plan.exclusive() } else { Vec::new() }
+    }
+
     pub fn stop(&self) {
         if let Kind::Source { plan, .. } = &self.kind {
             plan.stop();

@@ -152,6 +152,11 @@ impl Task {
         self.closing
     }
 
+    /// Whether it only tells senders to come back, and holds nothing that waits.
+    pub(crate) fn is_turning_away(&self) -> bool {
+        self.gave_up.is_some()
+    }
+
     /// Stops cleanly. Work that is not committed is left to be done again.
     pub fn close(mut self) -> Result<(), Failure> {
         if self.refused.is_some() { Ok(()) } else { self.body.close() }

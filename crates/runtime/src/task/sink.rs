@@ -180,6 +180,7 @@ impl Body for SinkTask {
             }
         }
         self.monitor.count("times idle", u64::from(step != Step::Busy));
+        self.monitor.dead_letters(txn.ledger.dead);
         self.sink.prepare(&mut txn)?;
         Ok((txn, step))
     }

@@ -15,6 +15,8 @@ pub struct SourceTask {
     stamper: Stamper,
     monitor: Monitor,
     uncommitted: u64,
+    /// It is handing over the last of its input, which may exceed any limit.
+    is_closing: bool,
 }
 
 impl SourceTask {
@@ -34,6 +36,7 @@ impl SourceTask {
             stamper,
             monitor,
             uncommitted: 0,
+            is_closing: false,
         })
     }
 }
@@ -48,7 +51,12 @@ impl Body for SourceTask {
             stage: &self.stage,
             monitor: &self.monitor,
             budget: self.world.store.budget(&topics),
-            room: self.world.store.room(&topics).unwrap_or_else(|share| share),
+            room: if self.is_closing {
+                usize::MAX
+            } else {
+                self.world.store.room(&topics).unwrap_or_else(|share| share)
+            },
+            letters: None,
             offered: 0,
             txn: &mut txn,
             stamper: &mut self.stamper,
@@ -58,6 +66,8 @@ impl Body for SourceTask {
             Poll::Idle(pause) => Step::Idle(pause),
             Poll::Finished => Step::Finished,
         };
+        intake.flush_letters()?;
+        self.monitor.dead_letters(txn.ledger.dead);
         txn.ledger.note(Stamper::BY_CLOCK, std::mem::take(&mut self.stamper.by_clock));
         self.uncommitted = txn.ledger.taken - txn.ledger.dead;
         Ok((txn, step))
@@ -73,7 +83,8 @@ impl Body for SourceTask {
     }
 
     fn finish(&mut self, why: Stop) -> bool {
-        self.source.finish(why)
+        self.is_closing = self.source.finish(why);
+        self.is_closing
     }
 
     fn keeps_waiting(&mut self) -> bool {

@@ -74,7 +74,7 @@ pub struct TailOptions {
     file_header: Option<String>,
     /// A header to hold the offset at which each line starts.
     offset_header: Option<String>,
-    /// Flume's taildir position file. The source's first run goes on from it, and it is kept current.
+    /// Flume's taildir position file. The source goes on from where Java Flume has come, and keeps it current.
     position_file: Option<PathBuf>,
 }
 
@@ -124,12 +124,14 @@ impl SourcePlan for Tail {
             .map_or(512.min(descriptors / 4), |wanted| u64::from(wanted).min(descriptors * 3 / 4));
         let (is_first_run, warn) = (!state.contains_key(STARTED), |why: &str| context.monitor.notice("inherited", why));
         let positions = self.0.options.position_file.as_ref().map(|path| Positions::open(path, is_first_run, warn));
+        let (positions, mut files) = (positions.transpose()?, Files::restore(state, max_open as usize)?);
+        positions.iter().for_each(|positions| positions.catch_up(&mut files));
         Ok(Box::new(Follower {
             settings: self.0.clone(),
             is_first_run,
-            positions: positions.transpose()?,
+            positions,
             is_committed: false,
-            files: Files::restore(state, max_open as usize)?,
+            files,
             watcher: Watcher::new(!context.once),
             now: context.clock.now(),
             context,

@@ -1,15 +1,16 @@
 //! The position file of Flume's taildir source.
 //!
-//! It is read once, when the source first runs. From then on the positions that count are committed with the events,
-//! and the file is only kept current, so that a host can go back to Java Flume.
+//! The positions that count are committed with the events. The file is kept current, so that a host can go back to
+//! Java Flume, and is read at the first run and whenever Flume wrote it last. Only ours ends with a line feed.
 
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::files::Files;
+use super::files::{Files, Record};
 use super::names;
 
 const WRITE_EVERY: Duration = Duration::from_secs(3);
@@ -31,11 +32,11 @@ pub struct Positions {
 impl Positions {
     /// `warn` is told if what Flume left cannot be used.
     pub fn open(path: &Path, is_first_run: bool, warn: impl FnOnce(&str)) -> io::Result<Self> {
-        let bytes = match is_first_run.then(|| std::fs::read(path)) {
-            Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
+        let bytes = match std::fs::read(path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 return Err(io::Error::other(format!("cannot read {}: {error}", path.display())));
             }
-            read => read.and_then(Result::ok).unwrap_or_default(),
+            read => read.ok().filter(|bytes| is_first_run || !bytes.ends_with(b"\n")).unwrap_or_default(),
         };
         let text = encoding_rs::UTF_8.decode(&bytes).0;
         let entries = if text.trim().is_empty() { Ok(Vec::new()) } else { serde_json::from_str::<Vec<Entry>>(&text) };
@@ -50,6 +51,28 @@ impl Positions {
         let entry = self.inherited.get(&inode)?;
         let is_same_log = names::stem(entry.file.as_ref()) == names::stem(path);
         is_same_log.then_some(if entry.pos <= size { entry.pos } else { 0 })
+    }
+
+    /// Moves known files on to where Flume has come in them since.
+    pub fn catch_up(&self, files: &mut Files) {
+        let ahead = files.present().filter_map(|(id, file)| {
+            let Record { path, identity, print, .. } =
+                Some(&file.record).filter(|record| self.inherited.contains_key(&record.identity.inode))?;
+            let size = file
+                .record
+                .location()
+                .metadata()
+                .ok()
+                .filter(|meta| meta.ino() == identity.inode)
+                .map_or(u64::MAX, |meta| meta.len());
+            Some((id, self.inherited(path, identity.inode, size).filter(|offset| *offset > print.offset)?))
+        });
+        for (id, offset) in ahead.collect::<Vec<_>>() {
+            files.relocate(id, |record| {
+                (record.print, record.carry) = Default::default();
+                (record.skip_to, record.settled) = (Some(offset), false);
+            });
+        }
     }
 
     /// Call it only when all that `files` says is committed.
@@ -77,7 +100,7 @@ impl Positions {
         let temporary = self.path.with_added_extension("new");
         self.path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
         let mut file = std::fs::File::create(&temporary)?;
-        file.write_all(json).and_then(|()| file.sync_all())?;
+        file.write_all(&[json, b"\n"].concat()).and_then(|()| file.sync_all())?;
         std::fs::rename(temporary, &self.path)
     }
 }

@@ -26,8 +26,6 @@ use crate::lines::{Carry, Gathered, LineOptions};
 use crate::print::Print;
 use crate::reader::{Identity, Stamp};
 
-/// Present once the source has listed its folder for the first time.
-const STARTED: &[u8] = b"started";
 /// A retired file is watched for this long, in case its writer was not done after all.
 const WATCH_TIME: Millis = 60_000;
 const WATCHED_MAX: usize = 32;
@@ -81,14 +79,14 @@ impl SourcePlan for Spooldir {
         let stored = state.iter().filter(|(name, _)| name.starts_with(b"f"));
         let records =
             stored.map(|(_, bytes)| postcard::from_bytes(bytes).map(|record: Record| (key(record.identity), record)));
-        let is_first_run = !state.contains_key(STARTED);
+        let inherited = records::flumes_position(&self.0.tracker_dir);
         Ok(Box::new(Spool {
             settings: self.0.clone(),
             context,
             records: records.collect::<Result<_, _>>()?,
             changed: Vec::new(),
-            inherited: is_first_run.then(|| records::flumes_position(&self.0.tracker_dir)).flatten(),
-            is_first_run,
+            has_tracker: inherited.is_some(),
+            inherited,
             queue: VecDeque::new(),
             current: None,
             listed: None,
@@ -114,7 +112,8 @@ struct Spool {
     changed: Vec<Key>,
     /// The file that Java Flume was reading, and how far it had come.
     inherited: Option<(PathBuf, u64)>,
-    is_first_run: bool,
+    /// Flume's tracker is still there. Once its position is ours it must go, or Flume would apply it to another file.
+    has_tracker: bool,
     /// What is left of the last listing.
     queue: VecDeque<Candidate>,
     current: Option<Open>,
@@ -155,6 +154,7 @@ impl Spool {
             self.changed.push(gone);
         }
         self.unchanged_since.retain(|key, _| present.contains(key));
+        self.inherited.take_if(|(path, _)| found.iter().all(|candidate| !candidate.path.ends_with(&*path)));
         // A file that was begun comes first, whatever has arrived since. Dated files keep the order of their dates.
         let is_inherited =
             |candidate: &Candidate| self.inherited.as_ref().is_some_and(|(path, _)| candidate.path.ends_with(path));
@@ -215,9 +215,6 @@ impl Source for Spool {
                 None => intake.txn.delete(state_key(changed)),
             }
         }
-        if std::mem::take(&mut self.is_first_run) {
-            intake.txn.put(STARTED, Vec::new());
-        }
         Ok(match self.queue.is_empty() {
             _ if is_held => Poll::Idle(Duration::from_millis(50)),
             true if self.done.is_empty() && once => Poll::Finished,
@@ -230,6 +227,9 @@ impl Source for Spool {
     }
 
     fn committed(&mut self) {
+        if self.inherited.is_none() && std::mem::take(&mut self.has_tracker) {
+            std::fs::remove_file(self.settings.tracker_dir.join(records::TRACKER)).ok();
+        }
         let (now, mut retired) = (self.context.clock.now(), Vec::new());
         for (candidate, open) in std::mem::take(&mut self.done) {
             let (id, path) = (key(candidate.identity), &candidate.path);

@@ -55,9 +55,9 @@ impl Spool {
         let mut record =
             self.records.get(&key(identity)).map_or(fresh, |known| Record { phase: Phase::Reading, ..known.clone() });
         let inherited = self.inherited.take_if(|(path, _)| candidate.path.ends_with(path));
-        if let Some((_, offset)) = inherited
-            .filter(|(_, offset)| (1..=stamp.size).contains(offset) && self.settings.options.events == Events::Lines)
-        {
+        if let Some((_, offset)) = inherited.filter(|(_, offset)| {
+            (record.print.offset + 1..=stamp.size).contains(offset) && self.settings.options.events == Events::Lines
+        }) {
             let (head, from) = (reader.head()?, offset.saturating_sub(HEAD as u64));
             self.settings.lines.begin(&head, &mut record.carry);
             record.print = Print::at(offset, &head, reader.read(from, (offset - from) as usize, &mut Vec::new())?.0);

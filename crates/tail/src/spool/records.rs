@@ -10,6 +10,8 @@ use apache_avro::writer::datum::GenericDatumWriter;
 use apache_avro::{Error, Reader, Schema};
 use millrace_model::Shared;
 
+pub const TRACKER: &str = ".flumespool-main.meta";
+
 pub struct AvroFile {
     reader: Reader<'static, BufReader<File>>,
     schema: Schema,
@@ -52,7 +54,7 @@ impl AvroFile {
 
 /// The name of the file that Java Flume was reading when it stopped, and the offset to go on from.
 pub fn flumes_position(tracker_dir: &Path) -> Option<(PathBuf, u64)> {
-    let reader = reader(File::open(tracker_dir.join(".flumespool-main.meta")).ok()?).ok()?;
+    let reader = reader(File::open(tracker_dir.join(TRACKER)).ok()?).ok()?;
     let path = PathBuf::from(str::from_utf8(reader.user_metadata().get("file")?).ok()?);
     let Value::Record(fields) = reader.map_while(Result::ok).last()? else { return None };
     let (_, Value::Long(offset)) = fields.first()? else { return None };

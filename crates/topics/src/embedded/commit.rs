@@ -62,7 +62,14 @@ impl Request {
         let (left, kept): (Vec<_>, Vec<_>) = writes.partition(|(write, _)| write.optional && write.topic == topic);
         (self.txn.writes, self.payloads) = kept.into_iter().unzip();
         let count = left.iter().map(|(_, payload)| u64::from(payload.items)).sum();
-        self.txn.ledger.note(&format!("not copied to the optional topic `{topic}`, which was full"), count);
+        self.txn.ledger.note(&format!("not copied to the optional topic `{topic}`, which was full or failing"), count);
+    }
+
+    /// Tries again without the optional writes. If that fails too, the transaction is as it was.
+    fn leave_out_failing(&mut self, append: impl FnOnce(&Self) -> Result<(), Refusal>) -> Result<(), Refusal> {
+        let before = (self.txn.writes.clone(), self.payloads.clone(), self.txn.ledger.clone());
+        self.loads(|write| write.optional).keys().for_each(|topic| self.leave_out(topic));
+        append(self).inspect_err(|_| (self.txn.writes, self.payloads, self.txn.ledger) = before)
     }
 
     pub fn fail(self, error: &io::Error) {
@@ -133,6 +140,9 @@ impl Writer {
         match self.append(request) {
             Err(Refusal::Full(_)) if request.txn.role != Role::Source && self.release_reserve() => {
                 self.append(request)?
+            }
+            Err(Refusal::Full(_)) if request.txn.writes.iter().any(|write| write.optional) => {
+                request.leave_out_failing(|request| self.append(request))?
             }
             appended => appended?,
         }

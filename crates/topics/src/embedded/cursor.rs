@@ -127,7 +127,7 @@ impl Browser {
             Some(frame) if frame.at.offset > offset => Found::Gap(frame.at, UNSHELVED),
             Some(frame) if frame.records.max_time < time => Found::Gap(frame.end(), DAMAGED),
             Some(frame) => Found::Frame(frame),
-            None => Found::Gap(end, UNSHELVED),
+            None => Err(std::io::Error::other(format!("the database fails: {}", crate::MISSING)))?,
         })
     }
 

@@ -101,7 +101,10 @@ impl Writer {
         for (key, frame) in frames.iter().filter(|(key, _)| matches!(self.logs.get(key), Some(Log::Shelved(_)))) {
             shelved.entry(*key).or_default().push(frame.clone());
         }
-        shelved.into_iter().try_for_each(|(key, frames)| self.core.shelf(key)?.put(key, &frames))
+        shelved.into_iter().try_for_each(|(key, frames)| {
+            let has_unread = self.core.view.lock().unread(key, frames[0].at) > 0;
+            self.core.shelf(key)?.put(key, &frames, has_unread)
+        })
     }
 
     /// Deletes batches whose removal has been committed. If that fails, the next removal takes them along.

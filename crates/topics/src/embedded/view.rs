@@ -74,6 +74,15 @@ impl Group {
         (from, None)
     }
 
+    /// How much its members have committed beyond its position.
+    fn done_ahead(&self) -> u64 {
+        self.leases
+            .values()
+            .filter(|(.., holder)| holder.is_none())
+            .map(|(from, to, _)| to.items.saturating_sub(from.items))
+            .sum()
+    }
+
     pub fn hold(&mut self, from: Mark, to: Mark, claim: Claim) {
         self.leases.insert(from.offset, (from, to, Some(claim)));
     }
@@ -116,8 +125,11 @@ impl View {
     pub fn unread(&self, key: PartitionKey, end: Mark) -> u64 {
         let Some(partition) = self.partitions.get(&key) else { return 0 };
         let readers = partition.groups.values().filter(|group| group.pin.is_some());
-        let slowest = readers.map(|group| group.position).min().unwrap_or_default();
-        end.items.saturating_sub(slowest.max(partition.start).items)
+        let after = |position: Mark| end.items.saturating_sub(position.max(partition.start).items);
+        readers
+            .map(|group| after(group.position).saturating_sub(group.done_ahead()))
+            .max()
+            .unwrap_or(after(partition.start))
     }
 
     pub fn add_partition(&mut self, id: PartitionId, dir: Option<PathBuf>, log: &Log) {
