@@ -50,6 +50,7 @@ fn main() -> Result<()> {
         Task::Test => {
             cargo("fmt --all --check")?;
             cargo("clippy --locked --workspace --all-targets -- -D warnings")?;
+            cargo("check --locked --package millrace --no-default-features")?;
             cargo("test --locked --workspace --no-fail-fast")?;
             let current = std::fs::read_to_string(&page)? == reference::render(&binary("debug"))?;
             ensure!(current, "docs/reference.md is out of date; run `cargo xtask gen`");

@@ -49,7 +49,10 @@ impl Positions {
     /// How far Flume had read a file, also if that has been rotated since. One that is shorter now starts again.
     pub fn inherited(&self, path: &Path, inode: u64, size: u64) -> Option<u64> {
         let entry = self.inherited.get(&inode)?;
-        let is_same_log = names::stem(entry.file.as_ref()) == names::stem(path);
+        // An inode is used again, so the name must be one that rotation would give.
+        let (old, name) = (Path::new(&entry.file), path.file_name()?.as_encoded_bytes());
+        let is_same_log =
+            names::classify(old).0 == names::classify(path).0 || name.starts_with(old.file_name()?.as_encoded_bytes());
         is_same_log.then_some(if entry.pos <= size { entry.pos } else { 0 })
     }
 
