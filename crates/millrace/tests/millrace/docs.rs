@@ -57,5 +57,7 @@ fn every_whole_flume_file_in_the_manual_passes_check() {
             line.split(['=', ' ']).next().is_some_and(|key| key.matches('.').count() == 1 && key.ends_with(".channels"))
         })
     });
-    assert!(whole.map(|block| Site::new("").pipe("check -", block).expect(0)).count() > 0);
+    let blocks: Vec<_> = whole.collect();
+    assert!(!blocks.is_empty());
+    blocks.into_iter().for_each(|block| drop(Site::new("").pipe("check -", block).expect(0)));
 }
