@@ -20,7 +20,7 @@ pub enum Format {
     Csv,
     /// A raw event as `{name=value, name=value} body`.
     HeaderAndText,
-    /// Raw events as Flume's `Event` records in an Avro container. Only for `file_roll`.
+    /// Raw events as Flume's `Event` records in an Avro container. Only for `file_roll`, `hdfs` and `s3`.
     Avro,
 }
 

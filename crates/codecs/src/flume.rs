@@ -16,6 +16,22 @@ pub fn write_avro(out: &mut Vec<u8>, event: &Event<'_>) {
     varint::push_bytes(out, event.body);
 }
 
+/// Reads just one such record. Returns its body, and adds its headers to `headers`.
+pub fn read_avro<'a>(mut bytes: &'a [u8], headers: &mut Vec<(&'a str, &'a str)>) -> Option<&'a [u8]> {
+    let rest = &mut bytes;
+    while let Some(count) = Some(varint::take(rest)?).filter(|count| *count != 0) {
+        // A negative count is followed by the size of its block.
+        if count < 0 {
+            varint::take(rest)?;
+        }
+        for _ in 0..count.unsigned_abs() {
+            let mut text = || str::from_utf8(varint::take_bytes(rest)??).ok();
+            headers.push((text()?, text()?));
+        }
+    }
+    varint::take_bytes(rest)?.filter(|_| rest.is_empty())
+}
+
 /// Writes `{a=b, c=d}`, in the order of a Java `HashMap`, which people's scripts have come to rely on.
 pub fn write_headers(out: &mut Vec<u8>, event: &Event<'_>) {
     let mut headers: Vec<_> = event.headers().collect();

@@ -1,8 +1,11 @@
 //! JSON on the event path: writing without a tree, and a shallow look at an object.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use millrace_model::{ColumnType, Event, Value};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::text::write_value;
 
@@ -57,7 +60,7 @@ pub(crate) fn write_typed(out: &mut Vec<u8>, value: Value<'_>, kind: ColumnType)
 }
 
 /// Writes `{"header":{...},"body":"..."}`. Returns whether the body had bytes that are not UTF-8.
-pub(crate) fn write_event(out: &mut Vec<u8>, event: &Event<'_>) -> bool {
+pub fn write_event(out: &mut Vec<u8>, event: &Event<'_>) -> bool {
     out.extend_from_slice(b"{\"header\":{");
     for (index, (name, value)) in event.headers().enumerate() {
         out.extend((index > 0).then_some(b','));
@@ -70,6 +73,25 @@ pub(crate) fn write_event(out: &mut Vec<u8>, event: &Event<'_>) -> bool {
     write_string(out, &body);
     out.push(b'}');
     matches!(body, Cow::Owned(_))
+}
+
+/// An event as [`write_event`] writes it, and as Flume's JSON handler takes it.
+#[derive(Deserialize)]
+pub struct JsonEvent<'a> {
+    #[serde(borrow, default, alias = "header")]
+    pub headers: Option<BTreeMap<Cow<'a, str>, &'a RawValue>>,
+    #[serde(borrow, default)]
+    pub body: Option<&'a RawValue>,
+}
+
+impl JsonEvent<'_> {
+    /// Calls `take` with the body and the headers. Numbers and booleans become text, and objects and lists stay JSON.
+    pub fn with<T>(&self, take: impl FnOnce(&[u8], &[(&str, &str)]) -> T) -> T {
+        let given = self.headers.iter().flatten().filter(|(_, value)| value.get() != "null");
+        let texts: Vec<_> = given.map(|(name, value)| (name, as_text(value.get()))).collect();
+        let headers: Vec<_> = texts.iter().map(|(name, value)| (&***name, &**value)).collect();
+        take(self.body.map(|body| as_text(body.get())).unwrap_or_default().as_bytes(), &headers)
+    }
 }
 
 /// The keys of the object that `json` starts with, still escaped, each with the text from its value on. It checks

@@ -3,7 +3,9 @@
 mod charset;
 mod csv;
 mod encoder;
+mod envelope;
 pub mod flume;
+mod item;
 pub mod json;
 mod template;
 mod text;
@@ -12,5 +14,7 @@ pub mod ums;
 
 pub use charset::Charset;
 pub use encoder::{Encoder, Format, Room};
+pub use envelope::{Envelope, Opened, Unusual};
+pub use item::{Item, items};
 pub use template::{Machine, Template};
 pub use text::{lossy, parse_decimal, parse_value, write_value};

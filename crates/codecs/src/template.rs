@@ -6,6 +6,7 @@ use std::str::FromStr;
 use jiff::{Timestamp, ZonedDateTime};
 use millrace_model::Millis;
 
+use crate::Item;
 use crate::time::Zone;
 
 /// Each letter with what it is to `strftime`. `%t` is apart, since it is never rounded.
@@ -180,6 +181,22 @@ impl Template {
                 Part::Machine(_) => {}
             }
         }
+    }
+
+    /// Like `render`, with an item's fields, which `push` appends. The error names one that is missing or empty.
+    #[inline]
+    pub fn fill(
+        &mut self,
+        out: &mut String,
+        (item, time): (&Item<'_>, Millis),
+        push: impl Fn(&mut String, &str),
+    ) -> Result<(), String> {
+        let mut missing = None;
+        self.render(out, time, |out, name| match item.field(name).filter(|value| !value.is_empty()) {
+            Some(value) => push(out, &value),
+            None => missing = Some(name.to_owned()),
+        });
+        missing.map_or(Ok(()), Err)
     }
 
     fn set_second(&mut self, second: i64) {

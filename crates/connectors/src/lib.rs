@@ -10,7 +10,6 @@ mod intercept;
 mod listen;
 mod local;
 mod netcat;
-mod output;
 mod rpc;
 mod stdout;
 mod syslog;

@@ -12,7 +12,7 @@ use millrace_runtime::stage::{Checkpoint, Content, Context, Failure, Sink, SinkP
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::output::as_events;
+use millrace_runtime::output::as_events;
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct Null {}

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
-use crate::output::as_events;
+use millrace_runtime::output::as_events;
 
 /// A request holds no more, unless one event does.
 const REQUEST_BYTES: usize = 4 << 20;
@@ -238,7 +238,8 @@ impl Sink for Client {
                 written.taken += rest.split_front(1).len();
                 continue;
             }
-            let origin = matches!(batch, Batch::Events(_)).then(|| origin.after(written.taken, batch));
+            let origin =
+                matches!(batch, Batch::Events(_)).then(|| batch.first_origin(origin).after(written.taken, batch));
             match self.send(&rest.clone().split_front(fitting), origin) {
                 Ok(count) => written.taken += rest.split_front(count).len(),
                 Err(failure) => written.failure = Some(failure),

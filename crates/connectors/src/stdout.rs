@@ -10,7 +10,7 @@ use millrace_model::{Batch, Origin};
 use millrace_runtime::SinkType;
 use millrace_runtime::stage::{Checkpoint, Closed, Content, Context, Failure, Sink, SinkPlan, State, Txn, Written};
 
-use crate::output::{OutputOptions, count_replaced};
+use millrace_runtime::output::{OutputOptions, count_replaced};
 
 #[derive(Clone)]
 pub struct Stdout {

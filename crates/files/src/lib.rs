@@ -10,11 +10,13 @@
 //! So whatever lies beyond the committed length is ours and will be written again, and recovery cuts it. Recovery
 //! cuts only a file whose identity and last committed bytes match; any other is left as it is.
 
+mod avro;
 mod buckets;
 mod roll;
 mod series;
 mod writer;
 
+pub use crate::avro::AvroCodec;
 pub use buckets::{Bucket, Buckets, Layout, SaveKey};
 pub use roll::Roll;
 pub use series::Series;

@@ -10,8 +10,8 @@ use tracing::warn;
 use crate::fs::{Fs, Open, if_exists};
 use crate::segment::Damage;
 
-/// The version of everything stored in a folder.
-const FORMAT: u32 = 1;
+/// The version of everything stored in a folder. A reader of 1 would take a gzip or Snappy batch for damage.
+const FORMAT: u32 = 2;
 const MARKER: &str = "FORMAT";
 const ASIDE: &str = "set-aside";
 
@@ -31,6 +31,7 @@ pub struct Folder {
     path: PathBuf,
     is_new: bool,
     marked_id: Option<u64>,
+    format: Option<u32>,
     _lock: Box<dyn Any + Send + Sync>,
 }
 
@@ -40,13 +41,14 @@ impl Folder {
             if_exists(fs.open(&path.join(MARKER), Open::Read))?.map(|file| file.read_at(0, 4096)).transpose()?;
         let text = String::from_utf8_lossy(marker.as_deref().unwrap_or_default());
         let field = |name| text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-        if let Some(found) = field("format ").and_then(|number| number.parse().ok()).filter(|found| *found > FORMAT) {
+        let format = field("format ").and_then(|number| number.parse().ok());
+        if let Some(found) = format.filter(|found| *found > FORMAT) {
             return Err(FolderError::Newer { path: path.to_owned(), found });
         }
         let marked_id = field("id ").and_then(|hex| u64::from_str_radix(hex, 16).ok());
         fs.ensure_dir(path)?;
         let lock = fs.lock(&path.join("lock"))?.ok_or_else(|| FolderError::InUse(path.to_owned()))?;
-        Ok(Self { fs, path: path.to_owned(), is_new: marker.is_none(), marked_id, _lock: lock })
+        Ok(Self { fs, path: path.to_owned(), is_new: marker.is_none(), marked_id, format, _lock: lock })
     }
 
     /// Whether a Millrace has stored anything at this path.
@@ -71,9 +73,9 @@ impl Folder {
         self.marked_id
     }
 
-    /// Writes the marker, unless it gives this id already.
+    /// Writes the marker, unless it gives this id and this format already.
     pub fn mark(&self, id: u64) -> io::Result<()> {
-        if self.marked_id == Some(id) {
+        if (self.marked_id, self.format) == (Some(id), Some(FORMAT)) {
             return Ok(());
         }
         let draft = self.path.join("FORMAT.new");

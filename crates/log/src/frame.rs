@@ -36,6 +36,12 @@ impl Payload {
         Ok(Self { records, items, meta, kafka_header, body })
     }
 
+    /// A producer's batch as it came, with the records that [`kafka::open`] found in it.
+    pub fn verbatim(batch: &Bytes, records: Records, meta: Bytes) -> Self {
+        let (kafka_header, body) = kafka::adopt(batch, records.max_time);
+        Self { items: records.count, records, meta, kafka_header, body }
+    }
+
     /// The bytes that it takes in a segment.
     pub fn size(&self) -> u64 {
         (HEADER_LEN + self.meta.len() + kafka::HEADER_LEN + self.body.len()) as u64
@@ -127,6 +133,12 @@ impl Header {
             items: fields.u32()?,
             meta_crc: fields.u32()?,
         })
+    }
+
+    /// Where its Kafka batch lies within it, if this is what it shares.
+    pub fn batch_after(&self, meta: &[u8]) -> Option<(u64, usize)> {
+        let is_same = (self.meta_len as usize, self.meta_crc) == (meta.len(), crc(meta));
+        is_same.then_some(((HEADER_LEN + meta.len()) as u64, self.batch_len as usize))
     }
 
     /// The size of the whole frame.

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::io::{self, IoSlice, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
@@ -53,6 +54,10 @@ pub trait File: Send + Sync {
     fn stat(&self) -> io::Result<Stat>;
     /// Says that the contents are not likely to be read again.
     fn uncache(&self) {}
+    /// For handing its bytes to a socket without a copy, if it is a real file.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
     /// Takes room on the disk for this length.
     fn allocate(&self, len: u64) -> io::Result<()>;
     /// Keeps other writers that ask the same out, until the file is closed. `false` if one is in.
@@ -125,6 +130,10 @@ struct OsFile {
 }
 
 impl File for OsFile {
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.file.as_fd())
+    }
+
     fn read_at(&self, position: u64, len: usize) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(len);
         while bytes.len() < len {

@@ -1,6 +1,7 @@
 //! The envelope of a Kafka v2 record batch: its 61-byte header, checksum and compression.
 
 use std::io::{self, Read, Write};
+use std::ops::Range;
 
 use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, Digest};
@@ -10,6 +11,8 @@ use crate::wire::{Fields, crc};
 pub const HEADER_LEN: usize = 61;
 /// The checksum covers everything from here on, so the base offset can be set after it is computed.
 const CHECKED_FROM: usize = 21;
+const EPOCH: Range<usize> = 12..16;
+const MAX_TIME: Range<usize> = 35..43;
 /// No batch is larger, stored or inflated.
 pub const BATCH_BYTES_MAX: usize = 512 << 20;
 
@@ -60,42 +63,91 @@ pub fn encode(records: &Records, codec: Codec) -> io::Result<(Vec<u8>, Bytes)> {
         &records.count.to_be_bytes(),
     ]
     .concat();
-    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-    digest.update(&header[CHECKED_FROM..]);
-    digest.update(&body);
-    header[CHECKED_FROM - 4..CHECKED_FROM].copy_from_slice(&(digest.finalize() as u32).to_be_bytes());
+    sign(&mut header, &body);
     Ok((header, body))
+}
+
+/// Why a batch cannot be read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unreadable {
+    Damaged,
+    TooLarge,
 }
 
 /// The records of a batch that begins at `offset`, or `None` if any byte of it is wrong.
 pub fn decode(batch: &Bytes, offset: u64) -> Option<Records> {
-    let mut fields = Fields(batch);
-    let intact = u64::from_be_bytes(fields.array()?) == offset
-        && u32::from_be_bytes(fields.array()?) as usize == fields.0.len()
-        && fields.array()? == [0, 0, 0, 0, 2]
-        && u32::from_be_bytes(fields.array()?) == crc(fields.0);
-    if !intact {
-        return None;
-    }
-    let codec = i16::from_be_bytes(fields.array()?) & 7;
-    fields.bytes(4)?;
-    let base_time = i64::from_be_bytes(fields.array()?);
-    let max_time = i64::from_be_bytes(fields.array()?);
-    fields.bytes(14)?;
-    let count = u32::from_be_bytes(fields.array()?);
-    let bytes = match codec {
-        0 => batch.slice(HEADER_LEN..),
-        3 => inflate(lz4_flex::frame::FrameDecoder::new(fields.0))?,
-        4 => inflate(zstd::Decoder::with_buffer(fields.0).ok()?)?,
-        _ => return None,
-    };
-    Some(Records { bytes, count, base_time, max_time })
+    (batch.get(..8)? == offset.to_be_bytes() && batch.get(EPOCH)? == [0; 4]).then_some(())?;
+    open(batch, BATCH_BYTES_MAX).ok()
 }
 
-fn inflate(decoder: impl Read) -> Option<Bytes> {
+/// The records of a batch in any of Kafka's codecs, if they inflate to at most `limit`.
+pub fn open(batch: &Bytes, limit: usize) -> Result<Records, Unreadable> {
+    let header = || {
+        let mut fields = Fields(batch.get(8..)?);
+        let intact = u32::from_be_bytes(fields.array()?) as usize == fields.0.len()
+            && fields.bytes(5)?[4] == 2
+            && u32::from_be_bytes(fields.array()?) == crc(fields.0);
+        intact.then_some(())?;
+        let codec = i16::from_be_bytes(fields.array()?) & 7;
+        fields.bytes(4)?;
+        let times = (i64::from_be_bytes(fields.array()?), i64::from_be_bytes(fields.array()?));
+        fields.bytes(14)?;
+        Some((codec, times, u32::from_be_bytes(fields.array()?), fields.0))
+    };
+    let (codec, (base_time, max_time), count, body) = header().ok_or(Unreadable::Damaged)?;
+    let bytes = match codec {
+        0 => batch.slice(HEADER_LEN..),
+        1 => inflate(flate2::bufread::MultiGzDecoder::new(body), limit)?,
+        2 => inflate_snappy(body, limit)?,
+        3 => inflate(lz4_flex::frame::FrameDecoder::new(body), limit)?,
+        4 => inflate(zstd::Decoder::with_buffer(body).map_err(|_| Unreadable::Damaged)?, limit)?,
+        _ => return Err(Unreadable::Damaged),
+    };
+    Ok(Records { bytes, count, base_time, max_time })
+}
+
+fn inflate(decoder: impl Read, limit: usize) -> Result<Bytes, Unreadable> {
     let mut bytes = Vec::new();
-    decoder.take(BATCH_BYTES_MAX as u64).read_to_end(&mut bytes).ok()?;
-    (bytes.len() < BATCH_BYTES_MAX).then(|| bytes.into())
+    decoder.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(|_| Unreadable::Damaged)?;
+    if bytes.len() > limit { Err(Unreadable::TooLarge) } else { Ok(bytes.into()) }
+}
+
+/// Java writes Xerial's stream of blocks, and librdkafka one bare block.
+fn inflate_snappy(body: &[u8], limit: usize) -> Result<Bytes, Unreadable> {
+    let mut bytes = Vec::new();
+    let mut add = |block: &[u8]| {
+        let (start, len) = (bytes.len(), snap::raw::decompress_len(block).map_err(|_| Unreadable::Damaged)?);
+        bytes.resize(Some(start + len).filter(|end| *end <= limit).ok_or(Unreadable::TooLarge)?, 0);
+        snap::raw::Decoder::new().decompress(block, &mut bytes[start..]).map(drop).map_err(|_| Unreadable::Damaged)
+    };
+    match body.strip_prefix(b"\x82SNAPPY\0").and_then(|rest| rest.get(8..)).map(Fields) {
+        None => add(body)?,
+        Some(mut blocks) => {
+            while !blocks.0.is_empty() {
+                let block = blocks.array().and_then(|len| blocks.bytes(u32::from_be_bytes(len) as usize));
+                add(block.ok_or(Unreadable::Damaged)?)?;
+            }
+        }
+    }
+    Ok(bytes.into())
+}
+
+/// Splits a producer's batch, which [`open`] has read, as [`encode`] returns one. `max_time` is its true one.
+pub fn adopt(batch: &Bytes, max_time: i64) -> (Vec<u8>, Bytes) {
+    let (mut header, body) = (batch[..HEADER_LEN].to_vec(), batch.slice(HEADER_LEN..));
+    header[EPOCH].fill(0);
+    if header[MAX_TIME] != max_time.to_be_bytes() {
+        header[MAX_TIME].copy_from_slice(&max_time.to_be_bytes());
+        sign(&mut header, &body);
+    }
+    (header, body)
+}
+
+fn sign(header: &mut [u8], body: &[u8]) {
+    let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+    digest.update(&header[CHECKED_FROM..]);
+    digest.update(body);
+    header[CHECKED_FROM - 4..CHECKED_FROM].copy_from_slice(&(digest.finalize() as u32).to_be_bytes());
 }
 
 #[cfg(test)]

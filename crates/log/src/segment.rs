@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::frame::{self, Frame, Header, Mark};
 use crate::fs::{File, Fs, Open};
@@ -69,9 +70,18 @@ pub struct Damage {
     pub len: u64,
 }
 
+/// A Kafka batch as it lies in a segment. Its checksum is for its receiver to check.
+pub struct Stored {
+    pub file: Arc<dyn File>,
+    pub position: u64,
+    pub len: usize,
+    /// The offset after it.
+    pub next: u64,
+}
+
 /// Reads one segment forwards. Every call is given the length up to which the segment is committed.
 pub struct SegmentReader {
-    file: Box<dyn File>,
+    file: Arc<dyn File>,
     path: PathBuf,
     seed: u32,
     position: u64,
@@ -81,7 +91,13 @@ pub struct SegmentReader {
 
 impl SegmentReader {
     pub fn open(fs: &dyn Fs, path: PathBuf, id: PartitionId) -> io::Result<Self> {
-        Ok(Self { file: fs.open(&path, Open::Read)?, path, seed: id.seed(), position: HEADER_LEN, damage: Vec::new() })
+        Ok(Self {
+            file: fs.open(&path, Open::Read)?.into(),
+            path,
+            seed: id.seed(),
+            position: HEADER_LEN,
+            damage: Vec::new(),
+        })
     }
 
     /// Moves to the last indexed frame that starts at or before `offset`.
@@ -152,6 +168,22 @@ impl SegmentReader {
     pub(crate) fn read_frame(&self, position: u64, header: &Header) -> io::Result<Option<Frame>> {
         let len = header.size() as usize - frame::HEADER_LEN;
         Ok(header.frame(self.file.read_at(position + frame::HEADER_LEN as u64, len)?.into()))
+    }
+
+    /// Steps over the frame that holds `offset` without reading it, if that frame is there and shares just `meta`.
+    pub fn locate(&mut self, offset: u64, meta: &[u8], limit: u64) -> io::Result<Option<Stored>> {
+        while let Some(header) = self.header_at(self.position, limit)?.filter(|header| header.at.offset <= offset) {
+            let (start, next) = (self.position, header.end().offset);
+            let place = header.batch_after(meta);
+            if next > offset && place.is_none() {
+                break;
+            }
+            self.position += header.size();
+            if let Some((skip, len)) = place.filter(|_| next > offset) {
+                return Ok(Some(Stored { file: self.file.clone(), position: start + skip, len, next }));
+            }
+        }
+        Ok(None)
     }
 
     /// The next intact frame that ends after `offset` and has an event at or after `time`.

@@ -53,14 +53,17 @@ fn open_or<T>(
 }
 
 /// Takes hold of a folder, to run a pipeline in it.
-pub fn hold(path: &Path, layout: &Layout) -> Result<Arc<Embedded>> {
+pub fn hold(path: &Path, layout: &Layout) -> Result<Arc<dyn Store>> {
     let holder = || Ok(control::call(path, &Request::Status, &[]).ok().flatten().and_then(Result::ok));
-    open_or(path, layout, holder)?.map_err(|(reply, _)| match reply {
+    let folder = open_or(path, layout, holder)?.map_err(|(reply, _)| match reply {
         Reply::Status(status) => {
             anyhow!("{} (it is process {})", FolderError::InUse(path.to_owned()), status.pid.unwrap_or(0))
         }
         _ => anyhow!("{}", FolderError::InUse(path.to_owned())),
-    })
+    })?;
+    #[cfg(feature = "kafka")]
+    let folder = Arc::new(millrace_kafka::WithKafka::new(folder));
+    Ok(folder)
 }
 
 pub struct Client {

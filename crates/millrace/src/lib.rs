@@ -23,6 +23,10 @@ use crate::cli::{Cli, Command};
 /// Every type of stage that this binary has.
 pub fn registry() -> Registry {
     let registry = Registry::new::<millrace_tables::Table>();
+    #[cfg(feature = "kafka")]
+    let registry = millrace_broker::register(millrace_kafka::register(registry));
+    #[cfg(feature = "lake")]
+    let registry = millrace_lake::register(registry);
     millrace_connectors::register(millrace_tail::register(registry))
 }
 

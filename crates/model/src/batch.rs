@@ -21,6 +21,11 @@ impl Batch {
         }
     }
 
+    /// Where it was first stored, given where it is stored here. Ids that must survive a hop derive from it.
+    pub fn first_origin(&self, here: Origin) -> Origin {
+        if let Self::Events(events) = self { events.shared().origin.unwrap_or(here) } else { here }
+    }
+
     /// Takes up to `count` events or rows off the front, for reading.
     pub fn split_front(&mut self, count: usize) -> Self {
         match self {

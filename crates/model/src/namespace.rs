@@ -35,6 +35,11 @@ impl Namespace {
         if name.is_empty() { "_".to_owned() } else { name.replace(|c: char| c == '.' || c.is_whitespace(), "_") }
     }
 
+    /// The host of a log table's rows, or `*`.
+    pub fn host(&self) -> &str {
+        &self.0[5]
+    }
+
     pub fn table(&self) -> &str {
         &self.0[3]
     }

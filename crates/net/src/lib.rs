@@ -4,6 +4,7 @@
 
 mod address;
 pub mod http;
+pub mod kafka;
 pub mod machine;
 pub mod tls;
 mod zlib;

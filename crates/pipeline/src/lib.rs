@@ -24,7 +24,7 @@ pub use crate::secrets::Secrets;
 
 const SECTIONS: [&str; 4] = ["topics", "sources", "tables", "sinks"];
 /// Reserved, so that a file written for a later release is refused with the true cause.
-const LATER: [&str; 9] = ["server", "cluster", "alerts", "lists", "contacts", "channels", "health", "flows", "tenants"];
+const LATER: [&str; 8] = ["cluster", "alerts", "lists", "contacts", "channels", "health", "flows", "tenants"];
 const NAME_LEN_MAX: usize = 200;
 
 /// A topic, source, table or sink.
@@ -67,6 +67,8 @@ pub struct Pipeline {
     pub base: PathBuf,
     pub data_dir: Option<PathBuf>,
     pub disk: Option<Entry>,
+    /// `server.kafka`.
+    pub kafka_port: Option<Entry>,
     pub topics: Vec<Entry>,
     pub sources: Vec<Entry>,
     pub tables: Vec<Entry>,
@@ -102,6 +104,19 @@ impl Pipeline {
                     pipeline.disk = Some(section);
                     continue;
                 }
+                "server" => {
+                    for entry in problems.keep(entries(&section.node, "`server`")).unwrap_or_default() {
+                        match &*entry.name {
+                            "kafka" => pipeline.kafka_port = Some(entry),
+                            "listen" => problems.push(Problem::at(
+                                entry.place,
+                                "this release of Millrace does not support `server.listen`",
+                            )),
+                            name => problems.push(Problem::unknown_key(entry.place, name, ["kafka"])),
+                        }
+                    }
+                    continue;
+                }
                 name if LATER.contains(&name) => {
                     problems.push(Problem::at(
                         section.place,
@@ -113,7 +128,7 @@ impl Pipeline {
                     problems.push(Problem::unknown_key(
                         section.place,
                         name,
-                        SECTIONS.into_iter().chain(["data_dir", "disk"]),
+                        SECTIONS.into_iter().chain(["data_dir", "disk", "server"]),
                     ));
                     continue;
                 }

@@ -8,7 +8,7 @@ use millrace_topics::{Report, StoreError, StoreKind};
 use parking_lot::Mutex;
 
 use crate::control::{Admin, Live};
-use crate::plan::{Kind, Stage};
+use crate::plan::{Kind, Made, Stage};
 use crate::stage::Stop;
 use crate::supervisor::Running;
 use crate::{Health, Monitor, Plan, World};
@@ -54,8 +54,11 @@ impl Engine {
     /// Switches to another plan. Stages that it leaves unchanged go on undisturbed. If it is refused, the old plan
     /// goes on.
     pub fn apply(&mut self, plan: Plan) -> Result<(), StoreError> {
-        let stored = self.world.store.report()?.topics.into_iter().filter(|topic| topic.items > 0 && !topic.is_table);
-        let made = stored.map(|topic| topic.name).chain(self.made()).collect();
+        let mut made = self.made();
+        for topic in self.world.store.report()?.topics.into_iter().filter(|topic| !topic.is_table) {
+            made.by_clients.extend(topic.by_client.then(|| (topic.name.clone(), topic.partitions.len() as u32)));
+            made.by_sources.extend((topic.items > 0).then_some(topic.name));
+        }
         let plan = plan.with_topics(&made).map_err(StoreError::Refused)?;
         let is_same = |task: &Running, stage: &Stage| {
             (&stage.name, &stage.fingerprint) == (&task.stage().name, &task.stage().fingerprint)
@@ -107,8 +110,13 @@ impl Engine {
             let before = known.len();
             known
                 .extend(stages.iter().filter_map(|stage| stage.router()).flat_map(|router| router.made.lock().clone()));
+            let created = self.plan.layout.topics.iter().filter(|(_, topic)| topic.by_client);
+            let made = || Made {
+                by_sources: known.clone(),
+                by_clients: created.map(|(name, topic)| (name.clone(), topic.partitions())).collect(),
+            };
             if known.len() > before
-                && let Ok(plan) = self.plan.clone().with_topics(&known)
+                && let Ok(plan) = self.plan.clone().with_topics(&made())
                 && let Err(error) = self.world.store.configure(&plan.layout)
             {
                 tracing::error!("a new topic could not be made: {error}");
@@ -117,13 +125,16 @@ impl Engine {
         known.len() > self.plan.layout.topics.len()
     }
 
-    /// The topics that running sources have named after headers.
-    fn made(&self) -> BTreeSet<String> {
-        self.tasks
-            .iter()
-            .filter_map(|task| task.stage().router())
-            .flat_map(|router| router.made.lock().clone())
-            .collect()
+    /// The topics that running sources have named after headers, or that their clients have asked for.
+    fn made(&self) -> Made {
+        let stages = || self.tasks.iter().map(Running::stage);
+        Made {
+            by_sources: stages()
+                .filter_map(|stage| stage.router())
+                .flat_map(|router| router.made.lock().clone())
+                .collect(),
+            by_clients: stages().flat_map(|stage| stage.wanted()).collect(),
+        }
     }
 
     pub fn plan(&self) -> &Plan {
@@ -143,7 +154,9 @@ impl Engine {
     /// Does what is due by the clock. Call it several times a second.
     pub fn maintain(&mut self) {
         let mut result = self.world.store.maintain();
-        if result.is_ok() && self.made().iter().any(|topic| !self.plan.layout.topics.contains_key(topic)) {
+        let Made { by_sources, by_clients } = self.made();
+        let is_new = |topic: &String| !self.plan.layout.topics.contains_key(topic);
+        if result.is_ok() && by_sources.iter().chain(by_clients.keys()).any(is_new) {
             result = self.apply(self.plan.clone());
         }
         let mut live = self.live.lock();

@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
+use millrace_model::options::Invalid;
 use millrace_model::{Batch, Origin};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::Balancer;
-use crate::stage::{Checkpoint, Context, Failure, Sink, SinkPlan, State, Txn, WRITE_TIME, Written};
+use crate::stage::{Checkpoint, Context, Failure, Sink, SinkPlan, SourcePlan, State, Txn, WRITE_TIME, Written};
 
 pub const NAME: &str = "group";
 pub const ABOUT: &str = "Gives each batch to one of several sinks of any type, at least once.";
@@ -57,6 +58,10 @@ impl SinkPlan for GroupPlan {
             }
         }
         Ok(Box::new(group))
+    }
+
+    fn fed_by(&self, sources: &[(String, Arc<dyn SourcePlan>)]) -> Result<(), Invalid> {
+        self.members.iter().try_for_each(|(_, plan)| plan.fed_by(sources))
     }
 
     fn paths(&self) -> Vec<PathBuf> {

@@ -4,7 +4,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use millrace_codecs::time::Zone;
-use millrace_model::{BATCH_BYTES, Batch, Counts, DEAD, Event, EventBatch, EventsBuilder, Millis, Shared};
+use millrace_codecs::{Envelope, Opened, Unusual};
+use millrace_model::{
+    BATCH_BYTES, Batch, Control, Counts, DEAD, Event, EventBatch, EventsBuilder, Millis, Namespace, Shared,
+};
 use millrace_topics::{Packed, Txn};
 
 use crate::Monitor;
@@ -64,6 +67,7 @@ impl Default for Labels {
 pub(crate) struct IntakePlan {
     pub router: Router,
     pub labels: Labels,
+    pub envelope: Option<Envelope>,
     pub interceptors: Vec<Box<dyn Interceptor>>,
 }
 
@@ -84,6 +88,27 @@ impl Effects<'_> {
         let headers = event.headers().chain([("dead.stage", self.stage), ("dead.reason", reason)]);
         self.dead.push_full(event.body, event.time, event.key, headers);
     }
+}
+
+/// Rejects what is no envelope, and takes out the heartbeats: the last of each host.
+fn without_unusual(opened: Opened, effects: &mut Effects<'_>, beats: &mut Vec<(String, Millis)>) -> EventBatch {
+    if opened.unusual.is_empty() {
+        return opened.events;
+    }
+    let (mut unusual, mut indexes) = (opened.unusual.into_iter().peekable(), 0..);
+    opened.events.retain(|event| {
+        let index = indexes.next();
+        match unusual.next_if(|(at, _)| Some(*at) == index) {
+            None => return true,
+            Some((_, Unusual::Undecodable(why))) => effects.reject(event, &why),
+            Some((_, Unusual::Heartbeat { host, time })) => {
+                effects.ledger.note("heartbeats", 1);
+                beats.retain(|(earlier, _)| *earlier != host);
+                beats.push((host, time));
+            }
+        }
+        false
+    })
 }
 
 /// What a source fills during one poll.
@@ -144,6 +169,10 @@ impl Intake<'_> {
         self.monitor.count("events received", taken);
         let (now, stage, dead) = (self.now(), self.stage, EventsBuilder::default());
         let mut effects = Effects { now, ledger: &mut self.txn.ledger, added: 0, stage, dead };
+        let mut beats = Vec::new();
+        if let Some(envelope) = self.plan.envelope {
+            events = without_unusual(envelope.open(&events, &mut self.stamper.resolver, now), &mut effects, &mut beats);
+        }
         for interceptor in &self.plan.interceptors {
             events = interceptor.apply(events, &mut effects)?;
         }
@@ -174,6 +203,13 @@ impl Intake<'_> {
             for (topic, optional) in targets {
                 let write = if optional { Txn::offer } else { Txn::write_packed };
                 write(self.txn, &topic, route, packed.clone());
+            }
+        }
+        for (host, time) in beats {
+            for topic in self.plan.router.required() {
+                let namespace =
+                    Namespace::for_log(&format!("log.millrace.{}._", Namespace::part(&topic)), 0)?.on_host(&host);
+                self.txn.write(&topic, route, &Batch::Control(Control::Heartbeat { namespace, time }))?;
             }
         }
         Ok(())

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use millrace_model::options::{Invalid, suggest};
 use millrace_pipeline::{Entry, Options, Problem};
+use millrace_topics::TopicConfig;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 
@@ -57,6 +58,13 @@ pub trait SinkType {
     fn plan(options: Self::Options, base: &Path, inputs: &[(String, Content)]) -> Result<Arc<dyn SinkPlan>, Invalid>;
 }
 
+/// What listens at `server.kafka`. It runs as a source that writes whichever topic its clients name.
+pub trait PortType {
+    type Options: DeserializeOwned + JsonSchema;
+
+    fn plan(options: Self::Options, base: &Path) -> Result<Arc<dyn SourcePlan>, Invalid>;
+}
+
 pub trait InterceptorType {
     const NAME: &str;
     /// One sentence for the reference.
@@ -80,6 +88,8 @@ type Planned<T> = Result<T, Problem>;
 type PlanSource = fn(&mut Options<'_>, &Path) -> Planned<Arc<dyn SourcePlan>>;
 type PlanSink = fn(&mut Options<'_>, &Path, &[(String, Content)]) -> Planned<Arc<dyn SinkPlan>>;
 type PlanInterceptor = fn(&Entry) -> Planned<Box<dyn Interceptor>>;
+type CheckTopic = fn(&TopicConfig) -> Result<(), Invalid>;
+type PlanPort = fn(&Entry, &Path) -> Planned<Arc<dyn SourcePlan>>;
 type PlanTable = fn(&mut Options<'_>, &str, Option<&str>) -> Planned<AnyTable>;
 type PlanStage = fn(&str, Vec<AnyTable>) -> Arc<dyn ProcessorPlan>;
 
@@ -97,6 +107,8 @@ pub struct Registry {
     pub(crate) sources: Factories<PlanSource>,
     pub(crate) sinks: Factories<PlanSink>,
     pub(crate) interceptors: Factories<PlanInterceptor>,
+    pub(crate) kafka_store: Option<CheckTopic>,
+    pub(crate) port: Option<Factory<PlanPort>>,
     pub(crate) tables: Factory<(PlanTable, PlanStage)>,
 }
 
@@ -123,7 +135,14 @@ impl Registry {
         let stage: PlanStage =
             |topic, tables| T::stage(topic, tables.into_iter().filter_map(|table| table.downcast().ok()).collect());
         let tables = Factory { about: "", schemas: T::Options::schemas, plan: (table, stage) };
-        Self { sources: BTreeMap::new(), sinks: BTreeMap::new(), interceptors: BTreeMap::new(), tables }
+        Self {
+            sources: BTreeMap::new(),
+            sinks: BTreeMap::new(),
+            interceptors: BTreeMap::new(),
+            kafka_store: None,
+            port: None,
+            tables,
+        }
     }
 
     pub fn source<T: SourceType>(mut self) -> Self {
@@ -136,6 +155,25 @@ impl Registry {
         let plan: PlanSink = |options, base, inputs| checked(options, |parts| T::plan(parts, base, inputs));
         self.sinks.insert(T::NAME, Factory { about: T::ABOUT, schemas: T::Options::schemas, plan });
         self
+    }
+
+    /// Allows topics with `store: kafka` whose options pass `check`.
+    pub fn kafka_store(self, check: CheckTopic) -> Self {
+        Self { kafka_store: Some(check), ..self }
+    }
+
+    pub fn port<T: PortType>(self) -> Self {
+        let plan: PlanPort =
+            |entry, base| T::plan(entry.read()?, base).map_err(|invalid| entry.options().locate(invalid));
+        let schemas = |generator: &mut SchemaGenerator| vec![generator.subschema_for::<T::Options>()];
+        Self {
+            port: Some(Factory {
+                about: "Serves the embedded topics to Kafka clients: an address, or a map.",
+                schemas,
+                plan,
+            }),
+            ..self
+        }
     }
 
     pub fn interceptor<T: InterceptorType>(mut self) -> Self {

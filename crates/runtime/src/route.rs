@@ -56,6 +56,7 @@ pub struct Routing {
 /// Topics, each with whether it is optional.
 type Targets = Vec<(String, bool)>;
 
+#[derive(Default)]
 pub(crate) struct Router {
     otherwise: Targets,
     templates: Mutex<Vec<Template>>,

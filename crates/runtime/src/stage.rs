@@ -9,8 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_log::fs::Fs;
+use millrace_model::options::Invalid;
 use millrace_model::{Batch, EventBatch, Millis, Origin};
-use millrace_topics::{Claim, Role, Store};
+use millrace_topics::{Claim, Embedded, Role, Store};
 pub use millrace_topics::{Clock, Delivery, State, Txn, Waker};
 
 use parking_lot::Mutex;
@@ -45,6 +46,10 @@ pub struct Context {
     pub monitor: Monitor,
     /// A source's labels.
     pub labels: Labels,
+    /// The data folder, for a stage that keeps files there or serves its topics.
+    pub folder: Arc<Embedded>,
+    /// The task's claim on that folder.
+    pub claim: Claim,
 }
 
 /// What a source wants after a poll.
@@ -99,6 +104,16 @@ pub trait SourcePlan: Send + Sync {
     /// Whether it would read this file. It judges by the name alone.
     fn reads(&self, _path: &Path) -> bool {
         false
+    }
+
+    /// Whether it would read this topic of the Kafka cluster that has these brokers.
+    fn reads_topic(&self, _brokers: &[String], _topic: &str) -> bool {
+        false
+    }
+
+    /// The topics that its clients have asked for, with their partitions. The engine creates them.
+    fn wanted(&self) -> Vec<(String, u32)> {
+        Vec::new()
     }
 
     /// Things that only one source can use, such as standard input or a port.
@@ -156,6 +171,7 @@ impl Written {
 
 /// The runtime calls `write` for some batches, then `prepare`, then commits, then calls `publish`.
 pub trait Sink: Send {
+    /// `origin` is where the batch lies in the topic that the sink reads.
     fn write(&mut self, batch: &Batch, origin: Origin) -> Result<Written, Failure>;
 
     /// Makes what was written durable, and puts into `txn` the state that recovery will need. Also called every
@@ -177,6 +193,11 @@ pub trait SinkPlan: Send + Sync {
     /// Brings the destination back in line with `state`, and opens it.
     fn open(&self, context: Context, state: State, checkpoint: Checkpoint) -> Result<Box<dyn Sink>, Failure>;
 
+    /// Tells it the sources whose events reach it, by name. It refuses to write what one of them reads.
+    fn fed_by(&self, _sources: &[(String, Arc<dyn SourcePlan>)]) -> Result<(), Invalid> {
+        Ok(())
+    }
+
     /// The file that is its alone, or else an empty path; and an example of each other name that it may create.
     fn paths(&self) -> Vec<PathBuf> {
         Vec::new()
@@ -190,8 +211,8 @@ pub enum Content {
     Rows,
 }
 
-/// Lets a sink commit state at once, to record what it is about to do. Use it only while nothing is written and
-/// uncommitted, since no position goes with it.
+/// Lets a sink commit state at once, to record what it is about to do. No position goes with it, so the
+/// state must say nothing of events that are written and not committed.
 #[derive(Clone)]
 pub struct Checkpoint {
     pub(crate) store: Arc<dyn Store>,

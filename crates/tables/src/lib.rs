@@ -6,6 +6,7 @@ mod structure;
 
 use std::sync::Arc;
 
+use millrace_codecs::Envelope;
 use millrace_model::options::Invalid;
 use millrace_model::{Malformed, Namespace, TableSchema};
 use millrace_rules::{Rules, RulesConfig};
@@ -20,12 +21,16 @@ pub use crate::structure::{Bound, Fate, Structured, Structurer};
 pub struct Naming {
     /// The first four parts of its UMS namespace. Default: `log.millrace.<topic>.<table>`.
     namespace: Option<String>,
+    /// Each line is another shipper's JSON record, which gives its host and time. For a topic that no source with an
+    /// `envelope` fills, such as one on the Kafka port.
+    envelope: Option<Envelope>,
 }
 
 /// A table's compiled rules.
 pub struct Table {
     pub name: String,
     pub rules: Rules,
+    envelope: Option<Envelope>,
     renamed_from: Option<String>,
     namespace: Option<String>,
 }
@@ -48,6 +53,7 @@ impl TableType for Table {
         let table = Self {
             name: name.to_owned(),
             rules,
+            envelope: naming.envelope,
             renamed_from: renamed_from.map(str::to_owned),
             namespace: naming.namespace,
         };

@@ -161,10 +161,14 @@ impl Tables {
 
 impl Processor for Tables {
     fn process(&mut self, deliveries: &[Delivery], txn: &mut Txn) -> Result<(), Failure> {
-        let mut batches = Vec::new();
+        let (mut batches, mut beats) = (Vec::new(), Vec::new());
         for delivery in deliveries {
             match &delivery.batch {
                 Batch::Events(events) => batches.push((delivery, events)),
+                // A heartbeat says that all before it has come, so it follows the rows.
+                Batch::Control(Control::Heartbeat { namespace, time }) => {
+                    beats.extend((0..self.tables.len()).map(|table| (table, namespace.host().to_owned(), *time)))
+                }
                 other => {
                     txn.ledger.unknown += other.items() as u64;
                     txn.ledger.note("rows where raw events were expected", other.items() as u64);
@@ -177,10 +181,16 @@ impl Processor for Tables {
             self.report(&structured);
             txn.ledger.add(&structured.ledger);
             self.costs.add(&structured.costs);
+            beats.extend(structured.beats);
             for (table, mut rows) in structured.rows {
                 self.last_id = rows.stamp(self.last_id, now);
                 txn.write(&self.tables[table].table.name, self.context.partition, &Batch::Rows(rows))?;
             }
+        }
+        for (table, host, time) in beats {
+            let Bound { table, schema } = &self.tables[table];
+            let beat = Control::Heartbeat { namespace: schema.namespace.on_host(&host), time };
+            txn.write(&table.name, self.context.partition, &Batch::Control(beat))?;
         }
         self.costs.notes.iter().for_each(|(name, total)| self.context.monitor.gauge(name, *total));
         txn.put(LAST_ID, postcard::to_stdvec(&self.last_id)?);

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use millrace_codecs::lossy;
-use millrace_model::{Counts, Event, EventBatch, Op, Rows, RowsBuilder, TableSchema, Value};
+use millrace_codecs::time::Resolver;
+use millrace_codecs::{Opened, Unusual, lossy};
+use millrace_model::{Counts, Event, EventBatch, Millis, Op, Rows, RowsBuilder, TableSchema, Value};
 use millrace_rules::{Outcome, Worker};
 
 use crate::Table;
@@ -43,6 +44,8 @@ pub enum Fate {
 pub struct Structured {
     /// Each with the position of its table. Their ids are not set yet.
     pub rows: Vec<(usize, Rows)>,
+    /// The heartbeats among the lines: the position of the table, the host and the time.
+    pub beats: Vec<(usize, String, Millis)>,
     /// One for each line.
     pub fates: Vec<Fate>,
     /// The positions of the line and of the table that failed on it, and why. Sorted.
@@ -53,6 +56,14 @@ pub struct Structured {
     pub costs: Counts,
 }
 
+type Line<'a> = (Event<'a>, Cow<'a, str>);
+
+fn lines_of(batch: &EventBatch) -> Vec<Line<'_>> {
+    let mut lines = Vec::with_capacity(batch.len());
+    lines.extend(batch.iter().map(|event| (event, lossy(event.body))));
+    lines
+}
+
 /// One thread's working memory.
 #[derive(Default)]
 pub struct Structurer {
@@ -61,15 +72,20 @@ pub struct Structurer {
 
 impl Structurer {
     pub fn apply(&mut self, tables: &[Bound], batch: &EventBatch) -> Structured {
-        let mut lines: Vec<(Event<'_>, Cow<'_, str>)> = Vec::with_capacity(batch.len());
-        lines.extend(batch.iter().map(|event| (event, lossy(event.body))));
+        let lines = lines_of(batch);
         let only_for = batch.shared().only_for.as_ref();
         let wanted = |bound: &Bound| only_for.is_none_or(|target| bound.answers_to(target));
         // A letter that was sent again to someone else is no business of this stage.
         let initial = if tables.iter().any(wanted) { Fate::Unknown } else { Fate::Filtered };
         let mut out = Structured { fates: vec![initial; lines.len()], ..Structured::default() };
         for (position, bound) in tables.iter().enumerate().filter(|(_, bound)| wanted(bound)) {
-            self.apply_table(position, bound, &lines, &mut out);
+            let Some(envelope) = bound.table.envelope else {
+                self.apply_table(position, bound, (&lines, Vec::new()), &mut out);
+                continue;
+            };
+            let zone = batch.shared().zone.as_ref().and_then(|zone| zone.parse().ok()).unwrap_or_default();
+            let Opened { events, unusual } = envelope.open(batch, &mut Resolver::new(zone), batch.max_time());
+            self.apply_table(position, bound, (&lines_of(&events), unusual), &mut out);
         }
         out.failures.sort();
 
@@ -86,7 +102,7 @@ impl Structurer {
         &mut self,
         position: usize,
         bound: &Bound,
-        lines: &[(Event<'_>, Cow<'_, str>)],
+        (lines, unusual): (&[Line<'_>], Vec<(usize, Unusual)>),
         out: &mut Structured,
     ) {
         let rules = &bound.table.rules;
@@ -94,6 +110,7 @@ impl Structurer {
         let mut sampled = vec![0; rules.step_labels().len()];
         let (mut rows, mut by_fate) = (0, [0; 4]);
         let shared_host = lines.first().and_then(|(event, _)| event.shared().header("host")).unwrap_or_default();
+        let mut unusual = unusual.into_iter().peekable();
         let started = cost::thread_nanos();
         for (index, (event, text)) in lines.iter().enumerate() {
             let host = if event.has_own_headers() { event.header("host").unwrap_or_default() } else { shared_host };
@@ -104,9 +121,16 @@ impl Structurer {
                 }
             };
             // One line must not stop the stage, even through a bug.
-            let outcome = catch_unwind(AssertUnwindSafe(|| match index % cost::SAMPLE_EVERY {
-                0 => self.worker.apply(rules, text, event, &mut Stopwatch::start(&mut sampled), emit),
-                _ => self.worker.apply(rules, text, event, &mut (), emit),
+            let outcome = catch_unwind(AssertUnwindSafe(|| match unusual.next_if(|(at, _)| *at == index) {
+                Some((_, Unusual::Undecodable(why))) => Outcome::Failed(why),
+                Some((_, Unusual::Heartbeat { host, time })) => {
+                    out.beats.push((position, host, time));
+                    Outcome::Dropped
+                }
+                None if index % cost::SAMPLE_EVERY == 0 => {
+                    self.worker.apply(rules, text, event, &mut Stopwatch::start(&mut sampled), emit)
+                }
+                None => self.worker.apply(rules, text, event, &mut (), emit),
             }));
             let fate = match outcome
                 .unwrap_or_else(|_| Outcome::Failed("a step panicked, which is a bug in Millrace".to_owned()))

@@ -6,8 +6,11 @@ use std::str::FromStr;
 
 use millrace_model::options::{Invalid, Size, Span, Start, resolve_path};
 use millrace_model::{DEAD, UNKNOWN, text_option};
+use millrace_net::kafka::Cluster;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::{RemoteFormat, RemoteOptions};
 
 const DAY: u64 = 24 * 60 * 60;
 const PARTITIONS_MAX: u32 = 256;
@@ -32,6 +35,10 @@ pub struct TopicConfig {
     pub store: StoreKind,
     /// The database of a `sql` topic: `sqlite:PATH` or `postgres://USER:PASSWORD@HOST/DATABASE`.
     pub url: Option<String>,
+    /// The cluster of a `kafka` topic.
+    pub kafka: Option<Cluster>,
+    /// Its name, consumer group and format there.
+    pub remote: RemoteOptions,
     /// Another folder for the segments of a `disk` topic. Default: `topics` in the data folder.
     pub dir: Option<PathBuf>,
     /// How many ordered logs it is split into, up to 256. One file always goes to one partition. Default: 1.
@@ -53,6 +60,9 @@ pub struct TopicConfig {
     /// Set by the pipeline, for the topic of a table.
     #[serde(skip)]
     pub is_table: bool,
+    /// Set by the pipeline, for a topic that was created through the Kafka port.
+    #[serde(skip)]
+    pub by_client: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -65,6 +75,8 @@ pub enum StoreKind {
     Memory,
     /// In the SQLite or PostgreSQL database that `url` names. Positions stay in the data folder.
     Sql,
+    /// In the Apache Kafka cluster that `kafka` names, where other agents can share its consumer group.
+    Kafka,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -128,7 +140,7 @@ text_option!(SyncPolicy, "duration or `always`");
 
 /// A topic's options with the defaults filled in. Stored as JSON, so new fields need a default.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Settings {
+pub struct Settings {
     pub store: StoreKind,
     pub partitions: u32,
     /// In milliseconds; `None` keeps data until it is consumed.
@@ -146,6 +158,8 @@ pub(crate) struct Settings {
     /// Its `dir`, or its `url` without secrets.
     #[serde(default)]
     pub home: Option<String>,
+    #[serde(default)]
+    pub by_client: bool,
 }
 
 pub(crate) fn is_system(topic: &str) -> bool {
@@ -157,8 +171,14 @@ impl TopicConfig {
         self.partitions.unwrap_or(1)
     }
 
+    /// How many cursors read all of it. One follows whichever partitions Kafka assigns.
+    pub fn cursors(&self) -> u32 {
+        if self.store == StoreKind::Kafka { 1 } else { self.partitions() }
+    }
+
     /// Makes its paths absolute.
     pub fn resolve(&mut self, base: &std::path::Path) {
+        self.kafka.iter_mut().for_each(|cluster| cluster.resolve(base));
         self.dir = self.dir.as_ref().map(|dir| resolve_path(base, dir));
         if let Some(path) = self.url.as_ref().and_then(|url| url.strip_prefix("sqlite:")) {
             let path = resolve_path(base, path.strip_prefix("//").unwrap_or(path).as_ref());
@@ -169,6 +189,7 @@ impl TopicConfig {
     pub fn check(&self, name: &str) -> Result<(), Invalid> {
         let refuse = |key: &str, why: &str| Err(Invalid::new(why).within(key));
         let (in_memory, is_sql) = (self.store == StoreKind::Memory, self.store == StoreKind::Sql);
+        let is_kafka = self.store == StoreKind::Kafka;
         if !(1..=PARTITIONS_MAX).contains(&self.partitions()) {
             refuse("partitions", &format!("a topic has from 1 to {PARTITIONS_MAX} partitions"))
         } else if self.max_size == Some(Size(0)) {
@@ -191,8 +212,14 @@ impl TopicConfig {
             refuse("url", "`store: sql` and `url` go together")
         } else if is_sql && (self.compression != Compression::None || self.sync != SyncPolicy::Always) {
             refuse("store", "`compression` and `sync` are for `store: disk`")
-        } else if is_sql && is_system(name) {
-            refuse("store", &format!("`{name}` must never make a stage wait, so it cannot be in a database"))
+        } else if (is_sql || is_kafka) && is_system(name) {
+            refuse("store", &format!("`{name}` must never make a stage wait, so it cannot be on another server"))
+        } else if is_kafka != self.kafka.is_some() {
+            refuse("kafka", "`store: kafka` and `kafka`, with its `brokers`, go together")
+        } else if !is_kafka && self.remote != RemoteOptions::default() {
+            refuse("remote", "`remote` is for `store: kafka`")
+        } else if is_kafka {
+            self.check_remote()
         } else if self.url.as_ref().is_some_and(|url| !DATABASES.iter().any(|scheme| url.starts_with(scheme))) {
             refuse("url", "the URL must start with `sqlite:` or `postgres://`")
         } else {
@@ -222,6 +249,7 @@ impl TopicConfig {
             },
             compression: self.compression,
             is_table: self.is_table,
+            by_client: self.by_client,
             capacity: self.capacity,
             awaits_reader: self.retention == Some(Retention::Consumed),
             home: (self.dir.as_ref().map(|dir| dir.display().to_string()))
@@ -264,6 +292,18 @@ impl Layout {
     pub fn check(&self) -> Result<(), String> {
         if self.topics.values().map(TopicConfig::partitions).sum::<u32>() > FOLDER_PARTITIONS_MAX {
             return Err(format!("the topics have more than {FOLDER_PARTITIONS_MAX} partitions in all"));
+        }
+        for (name, topic) in self.topics.iter().filter(|(_, topic)| topic.store == StoreKind::Kafka) {
+            let readers: Vec<&Reader> = self.readers.iter().filter(|reader| reader.topic == *name).collect();
+            if topic.remote.group.is_some() && readers.iter().any(|reader| reader.group != readers[0].group) {
+                return Err(format!("topic `{name}` has one `remote.group`, so its readers need one `consumer_group`"));
+            } else if readers.iter().any(|reader| reader.max_lag.is_some()) {
+                return Err(format!("`max_lag` cannot limit topic `{name}`, whose retention is Kafka's"));
+            } else if topic.is_table && topic.remote.format != RemoteFormat::Native {
+                return Err(format!(
+                    "table `{name}` can be stored only as `native`; a `kafka` sink writes other formats"
+                ));
+            }
         }
         let stray = self.readers.iter().find(|reader| !self.topics.contains_key(&reader.topic));
         stray.map_or(Ok(()), |reader| {

@@ -1,8 +1,9 @@
 //! Any batch as records: the form in which every store holds it.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use millrace_log::{Codec, Frame, Payload, Records};
+use bytes::Bytes;
+use millrace_log::{Codec, Frame, Mark, Payload, Records};
 use millrace_model::{Batch, EventBatch, EventsBuilder, Malformed, Rows, Shared};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,10 @@ enum Kind {
     Rows,
     Control,
 }
+
+/// What lies beside raw events that share nothing.
+pub(crate) static PLAIN: LazyLock<Bytes> =
+    LazyLock::new(|| postcard::to_stdvec(&(Kind::Events, Shared::default())).unwrap_or_default().into());
 
 /// A batch that is encoded for storage.
 #[derive(Debug, Clone)]
@@ -46,6 +51,19 @@ impl Packed {
         // Checksummed now, while the bytes are still in the processor's cache.
         let payload = Payload::new(records, batch.items() as u32, meta.into(), Codec::None);
         payload.map(Self).map_err(|error| Malformed(error.to_string()))
+    }
+
+    /// A Kafka producer's batch, to be stored and fetched just as it is.
+    pub fn verbatim(batch: &Bytes, records: Records) -> Self {
+        Self(Payload::verbatim(batch, records, PLAIN.clone()))
+    }
+
+    pub fn unpack(&self) -> Result<Batch, Malformed> {
+        unpack(self.0.frame(Mark::default(), 0))
+    }
+
+    pub fn items(&self) -> u64 {
+        self.0.items.into()
     }
 
     pub fn bytes(&self) -> usize {

@@ -40,6 +40,9 @@ pub struct TopicReport {
     /// Stays the same when it is renamed.
     pub incarnation: u64,
     pub is_table: bool,
+    /// It was created through the Kafka port.
+    #[serde(default)]
+    pub by_client: bool,
     /// No longer in the pipeline.
     pub removed: bool,
     pub bytes: u64,

@@ -1,10 +1,11 @@
 //! What every store of topics does.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use millrace_model::{Batch, Millis, Origin};
 
-use crate::{Layout, Lease, Report, Txn, Verified, Waker};
+use crate::{Embedded, Layout, Lease, Report, Txn, Verified, Waker};
 
 /// A stage on one partition: the unit of ownership, state and commit.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -80,6 +81,9 @@ pub trait Cursor: Send {
 }
 
 pub trait Store: Send + Sync {
+    /// The data folder, which has the state of every task, and all topics that are not in Kafka.
+    fn folder(self: Arc<Self>) -> Arc<Embedded>;
+
     /// Creates and changes topics and consumer groups. If it is refused, nothing has changed.
     fn configure(&self, layout: &Layout) -> Result<(), StoreError>;
 

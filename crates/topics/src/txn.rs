@@ -30,7 +30,7 @@ pub enum Role {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Write {
+pub struct Write {
     pub topic: String,
     pub route: u32,
     pub batch: Packed,
@@ -74,11 +74,25 @@ impl Txn {
         self.push(Write { topic: topic.to_owned(), route, batch, optional: true });
     }
 
-    fn push(&mut self, write: Write) {
+    pub fn push(&mut self, write: Write) {
         if write.batch.0.records.count > 0 {
             self.bytes += write.batch.bytes();
             self.writes.push(write);
         }
+    }
+
+    /// Takes out the writes to the chosen topics, which another store keeps.
+    pub fn take_writes(&mut self, chosen: impl Fn(&str) -> bool) -> Vec<Write> {
+        self.writes.extract_if(.., |write| chosen(&write.topic)).collect()
+    }
+
+    /// The same for leases.
+    pub fn take_leases(&mut self, chosen: impl Fn(&Lease) -> bool) -> Vec<Lease> {
+        self.read.extract_if(.., |lease| chosen(lease)).collect()
+    }
+
+    pub fn has_state(&self) -> bool {
+        !self.state.is_empty()
     }
 
     /// Takes out the changes to the task's state.

@@ -21,7 +21,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 
 use super::{Process, Program, ProgramOptions};
-use crate::output::count_replaced;
+use millrace_runtime::output::count_replaced;
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct BatchOptions {

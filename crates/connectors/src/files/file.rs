@@ -11,8 +11,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::FilesPlan;
-use super::paths::{EscapeOptions, Paths};
-use crate::output::OutputOptions;
+use millrace_runtime::output::OutputOptions;
+use millrace_runtime::paths::{EscapeOptions, Paths};
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct File {

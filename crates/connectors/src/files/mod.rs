@@ -2,7 +2,6 @@
 
 mod container;
 mod file;
-mod paths;
 mod roll;
 
 use std::path::PathBuf;
@@ -15,9 +14,9 @@ use millrace_runtime::stage::{Checkpoint, Context, Failure, Sink, SinkPlan, Stat
 
 use self::container::Container;
 pub use self::file::File;
-use self::paths::Paths;
 pub use self::roll::FileRoll;
-use crate::output::count_replaced;
+use millrace_runtime::output::count_replaced;
+use millrace_runtime::paths::Paths;
 
 struct FilesPlan {
     paths: Paths,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use millrace_codecs::Format;
-use millrace_files::{Layout, Series};
+use millrace_files::{AvroCodec, Layout, Series};
 use millrace_model::options::{Invalid, Size, Span};
 use millrace_runtime::SinkType;
 use millrace_runtime::stage::{Content, SinkPlan};
@@ -12,9 +12,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::FilesPlan;
-use super::container::{AvroCodec, Container};
-use super::paths::{EscapeOptions, Paths};
-use crate::output::OutputOptions;
+use super::container::Container;
+use millrace_runtime::output::OutputOptions;
+use millrace_runtime::paths::{EscapeOptions, Paths};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

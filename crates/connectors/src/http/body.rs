@@ -1,12 +1,11 @@
 //! The events in a request's body.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::io;
 
+use millrace_codecs::json::JsonEvent;
 use millrace_codecs::{json, lossy};
-use serde::de::{Deserializer, Error, SeqAccess, Visitor};
-use serde::{Deserialize, de::IgnoredAny};
+use serde::de::{Deserializer, Error, IgnoredAny, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::bad_input;
@@ -16,27 +15,8 @@ fn not_json(error: serde_json::Error) -> io::Error {
     bad_input(format!("it is not valid JSON: {error}"))
 }
 
-/// An event as Flume's JSON handler takes it, and as the `json` format writes it.
-#[derive(Deserialize)]
-struct Envelope<'a> {
-    #[serde(borrow, default, alias = "header")]
-    headers: Option<BTreeMap<Cow<'a, str>, &'a RawValue>>,
-    #[serde(borrow, default)]
-    body: Option<&'a RawValue>,
-}
-
-impl Envelope<'_> {
-    /// Numbers and booleans become text, and a body that is an object or a list stays JSON.
-    fn push(&self, draft: &mut Draft) -> io::Result<()> {
-        let given = self.headers.iter().flatten().filter(|(_, value)| value.get() != "null");
-        let texts: Vec<_> = given.map(|(name, value)| (name, json::as_text(value.get()))).collect();
-        let headers: Vec<_> = texts.iter().map(|(name, value)| (&***name, &**value)).collect();
-        draft.push_checked(
-            self.body.map(|body| json::as_text(body.get())).unwrap_or_default().as_bytes(),
-            None,
-            &headers,
-        )
-    }
+fn push_event(event: &JsonEvent<'_>, draft: &mut Draft) -> io::Result<()> {
+    event.with(|body, headers| draft.push_checked(body, None, headers))
 }
 
 /// Adds one JSON value, on one line. Blank text is no event.
@@ -48,10 +28,10 @@ pub fn push_json(text: &[u8], draft: &mut Draft) -> io::Result<()> {
     serde_json::from_slice::<IgnoredAny>(text).map_err(not_json)?;
     let keys = || json::top_level_values(text.trim_ascii_start()).map(|(key, _)| key);
     if keys().all(|key| matches!(key, b"header" | b"headers" | b"body"))
-        && let Ok(envelope @ Envelope { headers: Some(_), body: Some(body) }) = serde_json::from_slice(text)
+        && let Ok(event @ JsonEvent { headers: Some(_), body: Some(body) }) = serde_json::from_slice(text)
         && body.get().starts_with('"')
     {
-        return envelope.push(draft);
+        return push_event(&event, draft);
     }
     if !text.contains(&b'\n') {
         return draft.push_checked(text, None, &[]);
@@ -102,7 +82,7 @@ pub fn push_flume_array(body: &[u8], draft: &mut Draft) -> io::Result<()> {
     let text = text.trim_start_matches('\u{feff}');
     let strict = if serde_json::from_str::<IgnoredAny>(text).is_ok() { text.into() } else { Cow::from(tighten(text)) };
     let pushed = elements(&strict, |element| match element.get().starts_with('{') {
-        true => serde_json::from_str::<Envelope<'_>>(element.get())?.push(draft),
+        true => push_event(&serde_json::from_str(element.get())?, draft),
         false => Err(bad_input("each event is an object with `headers` and `body`")),
     });
     pushed.map_err(not_json)

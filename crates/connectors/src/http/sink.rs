@@ -18,7 +18,7 @@ use reqwest::{StatusCode, Url};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::output::{OutputOptions, count_replaced};
+use millrace_runtime::output::{OutputOptions, count_replaced};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

@@ -1,6 +1,7 @@
 //! The one `tls` block, for listeners and clients. Its files are read again when they change.
 
 mod keystore;
+mod pem;
 mod verify;
 
 use std::io;
@@ -19,10 +20,11 @@ use serde::Deserialize;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::keystore::Identity;
+pub use self::pem::Pem;
 use crate::Stream;
 
 /// TLS. Each file is PEM, JKS or PKCS#12, and is read again when it changes.
-#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TlsOptions {
     /// This end's certificate chain, or a keystore that holds it with its key.
@@ -68,10 +70,15 @@ enum Verify {
 }
 
 impl TlsOptions {
-    fn checked(mut self, base: &Path) -> Result<Self, Invalid> {
+    /// Makes its paths absolute.
+    pub fn resolve(&mut self, base: &Path) {
         for path in [&mut self.cert, &mut self.key, &mut self.ca, &mut self.client_ca].into_iter().flatten() {
             *path = resolve_path(base, path);
         }
+    }
+
+    fn checked(mut self, base: &Path) -> Result<Self, Invalid> {
+        self.resolve(base);
         if self.cert.is_none() && (self.key.is_some() || self.password.is_some()) {
             return Err(Invalid::new("`key` and `password` go with a `cert`"));
         }

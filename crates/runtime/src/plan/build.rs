@@ -1,17 +1,19 @@
 //! Checking each stage, and the references between them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use millrace_model::options::{Invalid, Start, fits, suggest};
 use millrace_model::{DEAD, UNKNOWN};
 use millrace_pipeline::{Entry, Options, Pipeline, Place, Problem, Problems, check_name};
-use millrace_topics::{Reader, TopicConfig};
+use millrace_topics::{Reader, StoreKind, TopicConfig};
 
 use super::common::TableOptions;
-use super::{Kind, Plan, Stage};
+use super::{Kind, Made, Plan, Stage};
 use crate::registry::{AnyTable, Registry};
 use crate::stage::Content;
+
+pub(super) const NO_KAFKA: &str = "this build of Millrace has no Kafka; use one with the default features";
 
 pub(super) struct Builder<'a> {
     pub pipeline: &'a Pipeline,
@@ -30,12 +32,13 @@ pub(super) struct Builder<'a> {
     defaults: Vec<(&'a str, TopicConfig)>,
 }
 
-pub fn build(pipeline: &Pipeline, registry: &Registry, made: &BTreeSet<String>, problems: &mut Problems) -> Plan {
+pub fn build(pipeline: &Pipeline, registry: &Registry, made: &Made, problems: &mut Problems) -> Plan {
     let plan = Plan { data_dir: pipeline.data_dir.clone(), ..Plan::default() };
     let (topics, tables, owners, patterns, defaults) = Default::default();
     let mut builder = Builder { pipeline, registry, problems, plan, topics, tables, owners, patterns, defaults };
     builder.declare_topics(made);
     builder.each(&pipeline.sources, Builder::source);
+    builder.each(pipeline.kafka_port.as_slice(), Builder::port);
     builder.each(&pipeline.tables, Builder::table);
     builder.table_stages();
     builder.each(&pipeline.sinks, Builder::sink);
@@ -51,7 +54,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Names every topic first, so that one broken stage does not make the references to it errors too.
-    fn declare_topics(&mut self, made: &BTreeSet<String>) {
+    fn declare_topics(&mut self, made: &Made) {
         let pipeline = self.pipeline;
         if let Some(disk) = &pipeline.disk {
             self.plan.layout.disk = self.problems.keep(disk.read()).unwrap_or_default();
@@ -62,6 +65,10 @@ impl<'a> Builder<'a> {
             let mut config: TopicConfig = entry.read()?;
             config.check(&entry.name).map_err(|invalid| entry.options().locate(invalid))?;
             config.resolve(&builder.pipeline.base);
+            if config.store == StoreKind::Kafka {
+                let check = builder.registry.kafka_store.ok_or_else(|| Invalid::new(NO_KAFKA).within("store"));
+                check.and_then(|check| check(&config)).map_err(|invalid| entry.options().locate(invalid))?;
+            }
             match is_pattern {
                 true => builder.defaults.push((&entry.name, config)),
                 false => drop(builder.plan.layout.topics.insert(entry.name.clone(), config)),
@@ -69,7 +76,19 @@ impl<'a> Builder<'a> {
             Ok(())
         });
         self.topics.extend([DEAD, UNKNOWN].map(|name| (name.to_owned(), Content::Events)));
-        self.declare_written(made);
+        self.declare_written(&made.by_sources);
+        if pipeline.kafka_port.is_some() {
+            self.patterns.push("*".to_owned());
+            for (name, partitions) in
+                made.by_clients.iter().filter(|(name, _)| pipeline.tables.iter().all(|table| table.name != **name))
+            {
+                let config = self.config(name);
+                let config =
+                    TopicConfig { partitions: config.partitions.or(Some(*partitions)), by_client: true, ..config };
+                self.plan.layout.topics.insert(name.clone(), config);
+                self.topics.insert(name.clone(), Content::Events);
+            }
+        }
         self.topics.extend(pipeline.tables.iter().map(|entry| (entry.name.clone(), Content::Rows)));
     }
 
@@ -80,7 +99,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn partitions(&self, topic: &str) -> u32 {
-        self.config(topic).partitions()
+        self.config(topic).cursors()
     }
 
     pub fn own(&mut self, resource: String, stage: &str) -> Result<(), Invalid> {
@@ -204,6 +223,7 @@ impl<'a> Builder<'a> {
     fn finish(mut self) -> Plan {
         let pipeline = self.pipeline;
         if pipeline.sources.is_empty()
+            && pipeline.kafka_port.is_none()
             && pipeline.tables.is_empty()
             && pipeline.sinks.is_empty()
             && !self.problems.has_errors()

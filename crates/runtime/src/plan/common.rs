@@ -1,5 +1,6 @@
 //! The options that every source, table or sink has.
 
+use millrace_codecs::Envelope;
 use millrace_codecs::time::Zone;
 use millrace_model::options::{Invalid, List, Pairs, ShortOr, Size, Start};
 use schemars::JsonSchema;
@@ -22,6 +23,9 @@ pub struct SourceOptions {
     time: Option<ShortOr<String, TimeOptions>>,
     /// The zone of times that are written without one. Default: the machine's.
     zone: Option<Zone>,
+    /// Each event is another shipper's JSON record, which gives its host and time. The body stays whole, heartbeats
+    /// are passed on as marks, and anything else goes to `_dead`.
+    pub envelope: Option<Envelope>,
     /// Its former name. It keeps that one's positions, ledger and topic.
     pub(crate) renamed_from: Option<String>,
 }

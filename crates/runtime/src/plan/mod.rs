@@ -6,7 +6,7 @@ mod schema;
 mod sinks;
 mod sources;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -64,6 +64,10 @@ impl Stage {
         if once { Ok(()) } else { plan.start() }
     }
 
+    pub fn wanted(&self) -> Vec<(String, u32)> {
+        if let Kind::Source { plan, .. } = &self.kind { plan.wanted() } else { Vec::new() }
+    }
+
     pub fn exclusive(&self) -> Vec<String> {
         if let Kind::Source { plan, .. } = &self.kind { plan.exclusive() } else { Vec::new() }
     }
@@ -79,6 +83,15 @@ impl Stage {
     }
 }
 
+/// The topics that no configuration names.
+#[derive(Default)]
+pub(crate) struct Made {
+    /// Named after headers.
+    pub by_sources: BTreeSet<String>,
+    /// Created through the Kafka port, each with its partitions.
+    pub by_clients: BTreeMap<String, u32>,
+}
+
 /// A pipeline whose options, rules and references have all been checked.
 #[derive(Clone, Default)]
 pub struct Plan {
@@ -92,14 +105,14 @@ pub struct Plan {
 impl Plan {
     /// What is wrong goes to `problems`. The plan may be run only if none of them is an error.
     pub fn new(pipeline: &Pipeline, registry: &Registry, problems: &mut Problems) -> Self {
-        let plan = build::build(pipeline, registry, &BTreeSet::new(), problems);
-        let makes_topics =
-            plan.stages.iter().filter_map(|stage| stage.router()).any(|router| !router.patterns.is_empty());
+        let plan = build::build(pipeline, registry, &Made::default(), problems);
+        let makes_topics = pipeline.kafka_port.is_some()
+            || plan.stages.iter().filter_map(|stage| stage.router()).any(|router| !router.patterns.is_empty());
         Self { recipe: makes_topics.then(|| Arc::new((pipeline.clone(), registry.clone()))), ..plan }
     }
 
     /// The same plan with those of these topics that its sources could have made, and their readers.
-    pub(crate) fn with_topics(self, topics: &BTreeSet<String>) -> Result<Self, String> {
+    pub(crate) fn with_topics(self, topics: &Made) -> Result<Self, String> {
         let Some(recipe) = self.recipe else { return Ok(self) };
         let mut problems = Problems::default();
         let plan = build::build(&recipe.0, &recipe.1, topics, &mut problems);

@@ -65,8 +65,17 @@ impl Registry {
         let sinks = json!({ "oneOf": sinks });
         let tables = merge([TableOptions::json_schema(generator)].into_iter().chain((self.tables.schemas)(generator)));
         let (disk, topic) = (generator.subschema_for::<DiskConfig>(), generator.subschema_for::<TopicConfig>());
+        let port = self.port.iter().flat_map(|port| {
+            (port.schemas)(generator).pop().map(|mut schema| {
+                schema.insert("description".to_owned(), json!(port.about));
+                ("kafka".to_owned(), schema.to_value())
+            })
+        });
+        let server =
+            json!({ "type": "object", "properties": port.collect::<Map<_, _>>(), "additionalProperties": false });
         let mut definitions = generator.take_definitions(true);
-        let own = [("Source", sources), ("Table", tables), ("Sink", sinks), ("Interceptor", interceptor)];
+        let own =
+            [("Server", server), ("Source", sources), ("Table", tables), ("Sink", sinks), ("Interceptor", interceptor)];
         definitions.extend(own.map(|(name, schema)| (name.to_owned(), schema)));
         let named =
             |about: &str, each: Value| json!({ "description": about, "type": "object", "additionalProperties": each });
@@ -80,6 +89,7 @@ impl Registry {
                     "type": "string",
                 },
                 "disk": { "description": "Limits for the whole data folder.", "$ref": disk.get("$ref") },
+                "server": { "description": "Ports to open. Without it, none is.", "$ref": "#/$defs/Server" },
                 "topics": named("Topics whose defaults do not suit. A name with `*` stands for every topic that it fits.", topic.into()),
                 "sources": named("Where events come from.", json!({ "$ref": "#/$defs/Source" })),
                 "tables": named("Rules that turn events into rows. Each writes the topic of its own name.", json!({ "$ref": "#/$defs/Table" })),

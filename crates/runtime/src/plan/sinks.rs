@@ -11,7 +11,8 @@ use super::build::Builder;
 use super::common::{MemberOptions, SinkOptions};
 use super::{Kind, Stage};
 use crate::group::{self, GroupOptions, GroupPlan};
-use crate::stage::{Content, SinkPlan};
+use crate::route::Router;
+use crate::stage::{Content, SinkPlan, SourcePlan};
 use crate::{BalanceOptions, Balancer, registry};
 
 impl<'a> Builder<'a> {
@@ -25,6 +26,7 @@ impl<'a> Builder<'a> {
             group::NAME => self.group(entry, &mut options, &inputs, &name)?,
             kind => self.destination(entry, kind, &mut options, &inputs, &name)?,
         };
+        plan.fed_by(&self.upstream(&inputs)).map_err(locate)?;
         let group = common.consumer_group.map_or_else(|| name.clone(), |group| format!("group:{group}"));
         self.plan.layout.members.extend((group != name).then(|| (group.clone(), name.clone())));
         if let Some(old) = self.former_name(&common.renamed_from, "sink", &self.pipeline.sinks).map_err(locate)? {
@@ -81,6 +83,23 @@ impl<'a> Builder<'a> {
         }
         let batch_size = group.batch_size.map_or(usize::MAX, |size| size.get() as usize);
         Ok(Arc::new(GroupPlan { balancer: Arc::new(Balancer::new(balance, members.len())), members, batch_size }))
+    }
+
+    /// The sources that write these topics, or the topics of these tables.
+    fn upstream(&self, inputs: &[(String, Content)]) -> Vec<(String, Arc<dyn SourcePlan>)> {
+        let mut topics: Vec<&String> = inputs.iter().map(|(topic, _)| topic).collect();
+        for stage in &self.plan.stages {
+            if let Kind::Processor { input, outputs, .. } = &stage.kind {
+                topics.extend(outputs.iter().any(|output| topics.contains(&output)).then_some(input));
+            }
+        }
+        let feeds =
+            |router: &Router| topics.iter().any(|topic| router.named().contains(*topic) || router.could_make(topic));
+        let sources = self.plan.stages.iter().filter_map(|stage| match &stage.kind {
+            Kind::Source { plan, intake } if feeds(&intake.router) => Some((stage.name.clone(), plan.clone())),
+            _ => None,
+        });
+        sources.collect()
     }
 
     fn check_paths(&mut self, paths: &[PathBuf], sink: &str) -> Result<(), Invalid> {

@@ -8,12 +8,12 @@ use millrace_model::{DEAD, UNKNOWN};
 use millrace_pipeline::{Entry, Problem, check_name};
 
 use super::Kind;
-use super::build::Builder;
+use super::build::{Builder, NO_KAFKA};
 use super::common::SourceOptions;
 use crate::intake::IntakePlan;
-use crate::registry;
 use crate::route::{Router, Routing};
 use crate::stage::Content;
+use crate::{Labels, registry};
 
 impl<'a> Builder<'a> {
     fn router(&self, routing: Routing, source: &Entry) -> Result<Router, Invalid> {
@@ -34,6 +34,21 @@ impl<'a> Builder<'a> {
             }
             self.topics.extend(written.into_iter().map(|name| (name, Content::Events)));
         }
+    }
+
+    pub fn port(&mut self, entry: &'a Entry) -> Result<(), Problem> {
+        let factory = self.registry.port.as_ref().ok_or_else(|| Problem::at(entry.place, NO_KAFKA))?;
+        let (plan, name) = ((factory.plan)(entry, &self.pipeline.base)?, "server:kafka".to_owned());
+        let owned = plan.exclusive().into_iter().try_for_each(|resource| self.own(resource, &name));
+        owned.map_err(|invalid| entry.options().locate(invalid))?;
+        let intake = IntakePlan {
+            router: Router::default(),
+            labels: Labels::default(),
+            envelope: None,
+            interceptors: Vec::new(),
+        };
+        self.add_stage(name, entry.fingerprint(), Kind::Source { plan, intake: Arc::new(intake) });
+        Ok(())
     }
 
     pub fn source(&mut self, entry: &'a Entry) -> Result<(), Problem> {
@@ -78,7 +93,12 @@ impl<'a> Builder<'a> {
         }
         let reserved = if router.patterns.is_empty() { String::new() } else { format!("{:?}", router.reserved) };
         *router.made.get_mut() = self.topics.keys().filter(|topic| router.could_make(topic)).cloned().collect();
-        let intake = Arc::new(IntakePlan { router, labels: common.labels().map_err(locate)?, interceptors });
+        let intake = Arc::new(IntakePlan {
+            router,
+            labels: common.labels().map_err(locate)?,
+            envelope: common.envelope,
+            interceptors,
+        });
         self.add_stage(name, entry.fingerprint() + &reserved, Kind::Source { plan, intake });
         Ok(())
     }

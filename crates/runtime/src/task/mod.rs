@@ -101,7 +101,9 @@ impl Task {
         let labels =
             if let Kind::Source { intake, .. } = &stage.kind { intake.labels.clone() } else { Labels::default() };
         let (partition, once) = (id.partition, world.once);
-        let context = Context { stage: stage.name.clone(), partition, once, fs, clock, waker, monitor, labels };
+        let (folder, claim) = (world.store.clone().folder(), restored.claim);
+        let context =
+            Context { stage: stage.name.clone(), partition, once, fs, clock, waker, monitor, labels, folder, claim };
         let body: Box<dyn Body> = match &stage.kind {
             Kind::Source { plan, intake } => {
                 Box::new(source::SourceTask::open(world, &**plan, intake.clone(), context, restored)?)

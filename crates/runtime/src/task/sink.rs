@@ -97,12 +97,22 @@ impl SinkTask {
             taken: 0,
             rejected: 0,
         });
+        if partial.taken >= items && items > 0 {
+            // Kafka may cut its batches elsewhere after a restart, and the sink has had all of this one.
+            let rejected = partial.rejected.min(items);
+            let rest =
+                Partial { offset: delivery.next, taken: partial.taken - items, rejected: partial.rejected - rejected };
+            self.partial.extend((rest.taken > 0).then_some((key, rest)));
+            txn.ledger.dead += rejected as u64;
+            txn.ledger.done += (items - rejected) as u64;
+            txn.put(PARTIAL_KEY, postcard::to_stdvec(&self.partial)?);
+            return Ok(true);
+        }
         let mut batch = delivery.batch.clone();
         batch.split_front(partial.taken);
         let origin = origin.after(partial.taken, &batch);
-        let first_stored = if let Batch::Events(events) = &batch { events.shared().origin } else { None };
         self.monitor.count("events offered", batch.items() as u64);
-        let written = self.sink.write(&batch, first_stored.unwrap_or(origin))?;
+        let written = self.sink.write(&batch, origin)?;
         self.monitor.count("events taken", written.taken as u64);
         (self.failure, self.has_advanced) = (written.failure, self.has_advanced || written.taken > 0);
         if !written.rejected.is_empty() {

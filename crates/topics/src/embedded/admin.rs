@@ -70,6 +70,7 @@ impl Writer {
             store: topic.settings.store,
             incarnation: topic.incarnation,
             is_table: topic.settings.is_table,
+            by_client: topic.settings.by_client,
             removed: !self.layout.topics.iter().any(|listed| listed == name),
             bytes: self.topic_bytes(topic),
             max_size: topic.settings.max_size,

@@ -13,9 +13,9 @@ use super::space::Load;
 use super::writer::Writer;
 use super::{Core, TXN_BYTES};
 use crate::txn::Write;
-use crate::{Claim, CommitError, Compression, Role, TaskId, Txn};
+use crate::{Claim, CommitError, Compression, Role, StoreKind, TaskId, Txn};
 
-type Reply = Result<(), CommitError>;
+type Reply = Result<Vec<u64>, CommitError>;
 
 /// A transaction whose batches are compressed as their topics ask.
 pub struct Request {
@@ -23,6 +23,8 @@ pub struct Request {
     txn: Txn,
     /// One for each of the transaction's writes.
     payloads: Vec<Payload>,
+    /// Where each has been put.
+    placed: Vec<u64>,
     reply: SyncSender<Reply>,
 }
 
@@ -42,7 +44,7 @@ impl Request {
         });
         let payloads = payloads.collect::<io::Result<_>>().map_err(|error| CommitError::InDoubt(error.to_string()))?;
         let (reply, receiver) = sync_channel(1);
-        Ok((Self { claim, txn, payloads, reply }, receiver))
+        Ok((Self { claim, txn, payloads, placed: Vec::new(), reply }, receiver))
     }
 
     /// How much the chosen writes add to each topic.
@@ -66,7 +68,7 @@ impl Request {
     }
 
     /// Tries again without the optional writes. If that fails too, the transaction is as it was.
-    fn leave_out_failing(&mut self, append: impl FnOnce(&Self) -> Result<(), Refusal>) -> Result<(), Refusal> {
+    fn leave_out_failing(&mut self, append: impl FnOnce(&mut Self) -> Result<(), Refusal>) -> Result<(), Refusal> {
         let before = (self.txn.writes.clone(), self.payloads.clone(), self.txn.ledger.clone());
         self.loads(|write| write.optional).keys().for_each(|topic| self.leave_out(topic));
         append(self).inspect_err(|_| (self.txn.writes, self.payloads, self.txn.ledger) = before)
@@ -115,7 +117,7 @@ impl Writer {
         let result = if must_sync || self.failed || self.pending.bytes >= TXN_BYTES { self.flush() } else { Ok(()) };
         for request in applied {
             match &result {
-                Ok(()) => drop(request.reply.send(Ok(()))),
+                Ok(()) => drop(request.reply.send(Ok(request.placed))),
                 Err(error) => request.fail(error),
             }
         }
@@ -125,6 +127,11 @@ impl Writer {
     fn apply(&mut self, request: &mut Request) -> Result<bool, Refusal> {
         let task = self.holder(request).ok_or(Refusal::Fenced)?;
         let mut sizes = request.loads(|write| !write.optional);
+        let is_remote =
+            |name: &&String| self.topics.get(*name).is_some_and(|topic| topic.settings.store == StoreKind::Kafka);
+        if let Some(name) = request.txn.writes.iter().map(|write| &write.topic).find(is_remote) {
+            return Err(io::Error::other(crate::remote::in_kafka(name)).into());
+        }
         if let Some(cause) = self.make_room(&sizes, request.txn.role)? {
             return Err(Refusal::Full(cause));
         }
@@ -165,7 +172,7 @@ impl Writer {
     }
 
     /// Writes all of a request's batches, or none.
-    fn append(&mut self, request: &Request) -> Result<(), Refusal> {
+    fn append(&mut self, request: &mut Request) -> Result<(), Refusal> {
         let (commit, now) = (self.journal.last_commit() + 1, self.core.clock.now());
         let capacity = self.core.view.lock().capacity;
         let mut undo = BTreeMap::new();
@@ -192,6 +199,7 @@ impl Writer {
             return Err(Refusal::Full(format!("{what}: {error}")));
         }
         for (key, frame) in frames {
+            request.placed.push(frame.at.offset);
             self.pending.bytes += frame.records.bytes.len() as u64;
             self.pending.frames.entry(key).or_default().push(frame);
         }

@@ -11,6 +11,7 @@ use super::records::{self, StoredLayout, Topic};
 use super::shelved::{self, Runs};
 use super::writer::Writer;
 use crate::config::Settings;
+use crate::remote::in_kafka;
 use crate::{Layout, StoreError, StoreKind};
 
 impl Writer {
@@ -20,6 +21,9 @@ impl Writer {
         });
         let renames: Vec<_> = renames.collect();
         layout.check().map_err(StoreError::Refused)?;
+        if let Some((name, _)) = layout.topics.iter().find(|(_, topic)| topic.kafka.is_some()) {
+            return Err(StoreError::Refused(in_kafka(name)));
+        }
         self.check_shelves(layout)?;
         for (name, config) in &layout.topics {
             let stored = renames.iter().find(|(_, new)| new == name).map_or(name, |(old, _)| old);
@@ -89,7 +93,7 @@ impl Writer {
             let (dir, id) = self.place(&topic, key.1);
             self.logs.entry(key).or_insert_with(|| match topic.settings.store {
                 StoreKind::Disk => Log::Disk(Box::new(Partition::empty(self.core.folder.fs().clone(), dir, id))),
-                StoreKind::Memory => Log::memory(Mark::default()),
+                StoreKind::Memory | StoreKind::Kafka => Log::memory(Mark::default()),
                 StoreKind::Sql => Log::Shelved(Runs::default()),
             });
         }

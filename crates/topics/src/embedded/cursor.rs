@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use millrace_log::fs::if_exists;
-use millrace_log::{Frame, Mark, SegmentReader};
+use millrace_log::{Frame, Mark, SegmentReader, Stored};
 use millrace_model::{Batch, Origin};
 use tracing::warn;
 
 use super::Core;
 use super::records::PartitionKey;
-use crate::packed::unpack;
+use crate::packed::{PLAIN, unpack};
 use crate::report::Gap;
 use crate::{Claim, Cursor, Delivery, Lease, Place, StoreError, Txn, Verified};
 
@@ -46,7 +46,7 @@ impl Browser {
         Ok(Self { core, key, open: None, use_recent: true, ahead: VecDeque::new() })
     }
 
-    fn bounds(&self) -> Result<(Mark, Mark), StoreError> {
+    pub fn bounds(&self) -> Result<(Mark, Mark), StoreError> {
         let view = self.core.view.lock();
         view.partitions.get(&self.key).map(|partition| (partition.start, partition.end)).ok_or(StoreError::Fenced)
     }
@@ -129,6 +129,33 @@ impl Browser {
             Some(frame) => Found::Frame(frame),
             None => Err(std::io::Error::other(format!("the database fails: {}", crate::MISSING)))?,
         })
+    }
+
+    /// The batch that holds `offset` as it lies in its segment, if it is there and has nothing beside it.
+    pub fn locate(&mut self, offset: u64) -> Result<Option<Stored>, StoreError> {
+        let view = self.core.view.lock();
+        let partition = view.partitions.get(&self.key).ok_or(StoreError::Fenced)?;
+        let segment =
+            partition.segments.get(partition.segments.partition_point(|segment| segment.end.offset <= offset));
+        let (Some(dir), Some(&segment)) = (partition.dir.as_ref().filter(|_| !partition.shelved), segment) else {
+            return Ok(None);
+        };
+        let open = self.open.take().filter(|(base, at, _)| *base == segment.base && *at == offset);
+        let (path, id, fs) = (open.is_none().then(|| segment.path(dir)), partition.id, &**self.core.folder.fs());
+        drop(view);
+        let mut reader = match (open, path) {
+            (Some((.., reader)), _) => reader,
+            (None, path) => {
+                let Some(mut reader) = if_exists(SegmentReader::open(fs, path.unwrap_or_default(), id))? else {
+                    return Ok(None);
+                };
+                reader.seek_offset(fs, offset, segment.len)?;
+                reader
+            }
+        };
+        let stored = reader.locate(offset, &PLAIN, segment.len)?;
+        self.open = Some((segment.base, stored.as_ref().map_or(offset, |stored| stored.next), reader));
+        Ok(stored)
     }
 
     /// The first frame that can be read at or after `offset`.

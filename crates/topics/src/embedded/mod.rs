@@ -13,6 +13,7 @@ mod cursor;
 mod open;
 mod partition;
 mod records;
+mod serve;
 mod shelved;
 mod space;
 mod view;
@@ -25,9 +26,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use millrace_log::fs::Fs;
 use millrace_log::{Folder, FolderError};
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
 
 use self::commit::Request;
+pub use self::serve::{Fetched, Scanner, Shape};
 use self::view::View;
 use self::writer::Writer;
 use crate::{
@@ -46,6 +48,8 @@ struct Core {
     folder: Folder,
     clock: Arc<dyn Clock>,
     view: Mutex<View>,
+    /// Told when the view has more to read.
+    grown: Condvar,
     dirs: Vec<(String, PathBuf)>,
     open_shelf: Option<OpenShelf>,
     shelves: Mutex<Shelves>,
@@ -63,7 +67,7 @@ pub struct Embedded {
     core: Arc<Core>,
     /// `None` after a failure, until recovery succeeds.
     writer: Mutex<Option<Writer>>,
-    /// At most one for each task.
+    /// At most one for each task, or connection to the Kafka port.
     queue: Mutex<Vec<Request>>,
     claims: AtomicU64,
 }
@@ -75,10 +79,31 @@ impl Embedded {
     }
 
     pub fn open_with(fs: Arc<dyn Fs>, path: &Path, clock: Arc<dyn Clock>, extras: Extras) -> Result<Self, FolderError> {
-        let (Extras { dirs, open_shelf }, (view, shelves)) = (extras, Default::default());
-        let core = Arc::new(Core { folder: Folder::open(fs, path)?, clock, view, dirs, open_shelf, shelves });
+        let (Extras { dirs, open_shelf }, (view, grown, shelves)) = (extras, Default::default());
+        let core = Arc::new(Core { folder: Folder::open(fs, path)?, clock, view, grown, dirs, open_shelf, shelves });
         let writer = Mutex::new(Some(open::recover(&core)?));
         Ok(Self { core, writer, queue: Mutex::default(), claims: AtomicU64::new(0) })
+    }
+
+    /// Like [`Store::commit`], and returns the first offset of each write.
+    pub fn commit_placed(&self, claim: Claim, txn: Txn) -> Result<Vec<u64>, CommitError> {
+        let (request, reply) = Request::new(&self.core, claim, txn)?;
+        self.queue.lock().push(request);
+        let writer = self.writer();
+        // An earlier holder of the writer may have done this request already, with its own.
+        if let Ok(result) = reply.try_recv() {
+            return result;
+        }
+        let requests = std::mem::take(&mut *self.queue.lock());
+        match writer {
+            Ok(mut writer) => writer.commit(requests),
+            Err(error) => requests.into_iter().for_each(|request| request.fail(&error)),
+        }
+        reply.recv().unwrap_or(Err(CommitError::InDoubt("the committer stopped".to_owned())))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.core.folder.path()
     }
 
     fn writer(&self) -> std::io::Result<MappedMutexGuard<'_, Writer>> {
@@ -99,6 +124,10 @@ impl Embedded {
 }
 
 impl Store for Embedded {
+    fn folder(self: Arc<Self>) -> Arc<Self> {
+        self
+    }
+
     fn configure(&self, layout: &Layout) -> Result<(), StoreError> {
         self.flushed()?.configure(layout)
     }
@@ -143,19 +172,7 @@ impl Store for Embedded {
     }
 
     fn commit(&self, claim: Claim, txn: Txn) -> Result<(), CommitError> {
-        let (request, reply) = Request::new(&self.core, claim, txn)?;
-        self.queue.lock().push(request);
-        let writer = self.writer();
-        // An earlier holder of the writer may have done this request already, with its own.
-        if let Ok(result) = reply.try_recv() {
-            return result;
-        }
-        let requests = std::mem::take(&mut *self.queue.lock());
-        match writer {
-            Ok(mut writer) => writer.commit(requests),
-            Err(error) => requests.into_iter().for_each(|request| request.fail(&error)),
-        }
-        reply.recv().unwrap_or(Err(CommitError::InDoubt("the committer stopped".to_owned())))
+        self.commit_placed(claim, txn).map(drop)
     }
 
     fn maintain(&self) -> Result<(), StoreError> {

@@ -55,7 +55,7 @@ pub fn recover(core: &Arc<Core>) -> io::Result<Writer> {
         for key in topic.keys() {
             let (extent, (dir, id)) = (records::extent(&writer.journal, key)?, writer.place(topic, key.1));
             match topic.settings.store {
-                StoreKind::Memory => drop(writer.logs.insert(key, Log::memory(extent.end))),
+                StoreKind::Memory | StoreKind::Kafka => drop(writer.logs.insert(key, Log::memory(extent.end))),
                 StoreKind::Sql => drop(writer.logs.insert(key, Log::Shelved(Runs::restore(&writer.journal, key)?))),
                 StoreKind::Disk => surveyed.push((key, Found::survey(&core.folder, dir, id, extent)?)),
             }

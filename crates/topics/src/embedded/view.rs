@@ -8,7 +8,8 @@ use millrace_model::options::suggest;
 
 use super::partition::Log;
 use super::records::{PartitionKey, Topic};
-use crate::{Claim, Lease, StoreError, TaskId, Waker};
+use crate::remote::in_kafka;
+use crate::{Claim, Lease, StoreError, StoreKind, TaskId, Waker};
 
 /// How much committed data of disk topics stays in memory for readers that are caught up.
 const RECENT_BYTES_MAX: usize = 16 << 20;
@@ -113,6 +114,9 @@ impl View {
 
     pub fn key(&self, topic: &str, partition: u32) -> Result<PartitionKey, StoreError> {
         let key = (self.topic(topic)?.incarnation, partition);
+        if self.topic(topic)?.settings.store == StoreKind::Kafka {
+            return Err(StoreError::Refused(in_kafka(topic)));
+        }
         let missing = || StoreError::Refused(format!("topic `{topic}` has no partition {partition}"));
         self.partitions.contains_key(&key).then_some(key).ok_or_else(missing)
     }

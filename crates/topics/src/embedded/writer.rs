@@ -110,6 +110,7 @@ impl Writer {
         }
         view.wake_refused();
         drop(view);
+        self.core.grown.notify_all();
 
         if !doomed.is_empty() || !unshelved.is_empty() {
             self.sync_mirror()?;

@@ -5,9 +5,10 @@ use millrace_codecs::{Encoder, Format, Machine, Room, Template};
 use millrace_model::options::Invalid;
 use millrace_model::{Batch, EventBatch, Origin, Packer, Shared};
 use millrace_net::machine;
-use millrace_runtime::stage::{Content, Txn};
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+use crate::stage::{Content, Txn};
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct OutputOptions {
@@ -39,9 +40,11 @@ impl OutputOptions {
         let refuse = |key: &str, why: String, help: &str| Err(Invalid::new(why).help(help).within(key));
         let uses_zone = self.zone_is_used || self.line_prefix.as_ref().is_some_and(Template::has_time);
         match (self.format, first(Content::Events), first(Content::Rows)) {
-            (Some(Format::Avro), ..) if !self.has_container => {
-                refuse("format", "an Avro container is a file of its own".to_owned(), "use `type: file_roll`")
-            }
+            (Some(Format::Avro), ..) if !self.has_container => refuse(
+                "format",
+                "an Avro container is a file of its own".to_owned(),
+                "use a `file_roll`, `hdfs` or `s3` sink",
+            ),
             (Some(Format::Json | Format::Ums | Format::Csv | Format::Avro), ..) | (_, _, Some(_))
                 if self.newline.is_some() =>
             {

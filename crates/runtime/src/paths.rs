@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use millrace_codecs::time::Zone;
-use millrace_codecs::{Template, lossy, write_value};
+use millrace_codecs::{Item, Template, items};
 use millrace_model::options::{Invalid, Span, resolve_path};
 use millrace_model::{Batch, Millis};
 use schemars::JsonSchema;
@@ -12,14 +12,28 @@ use serde::Deserialize;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum PathTime {
+pub enum PathTime {
     /// The event's time.
     #[default]
     Event,
-    /// Its header `timestamp`, as in Flume; without a valid one, its time.
+    /// Its header `timestamp`, as in Flume. Without a valid one, `hdfs` and `s3` set the event aside, and other
+    /// sinks use its time.
     Header,
     /// The time of writing.
     Clock,
+}
+
+const NO_STAMP: &str = "it has no header `timestamp` in milliseconds, which its path needs";
+
+impl PathTime {
+    #[inline]
+    pub fn of(self, item: &Item<'_>, now: Millis) -> Option<Millis> {
+        match self {
+            Self::Event => Some(item.time()),
+            Self::Header => item.stamp(),
+            Self::Clock => Some(now),
+        }
+    }
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -96,47 +110,41 @@ impl Paths {
         self.template.example(1_800_000_000_000, "x")
     }
 
-    /// The batch as runs of events or rows with the same path: that path, and their number. A row's `%{name}` is its
-    /// column of that name, or else for `host` its host.
+    /// The batch as runs of events or rows with the same path: that path, and their number. A missing header is empty
+    /// text.
     pub fn runs(&mut self, batch: &Batch, now: Millis) -> Vec<(String, usize)> {
+        self.split(batch, now, false).into_iter().map(|(path, len)| (path.unwrap_or_default(), len)).collect()
+    }
+
+    /// The same, but for what lacks a header that the path needs there is the reason.
+    pub fn strict_runs(&mut self, batch: &Batch, now: Millis) -> Vec<(Result<String, String>, usize)> {
+        self.split(batch, now, true)
+    }
+
+    fn split(&mut self, batch: &Batch, now: Millis, is_strict: bool) -> Vec<(Result<String, String>, usize)> {
         if self.is_plain() {
-            return vec![(self.root(), batch.items())];
+            return vec![(Ok(self.root()), batch.items())];
         }
-        let (mut runs, mut path) = (Vec::<(String, usize)>::new(), String::new());
-        let mut add = |time: Millis, header: &dyn Fn(&mut String, &str)| {
+        let (mut runs, mut path) = (Vec::<(Result<String, String>, usize)>::new(), String::new());
+        for item in items(batch) {
             path.clear();
-            self.template.render(&mut path, if self.time == PathTime::Clock { now } else { time }, header);
+            let time = self.time.of(&item, now);
+            let filled = self.template.fill(&mut path, (&item, time.unwrap_or(item.time())), push_safely);
             // An empty header must not give one file a second name.
             while let Some(at) = path.find("//").or_else(|| path.find("/./")) {
                 path.replace_range(at..at + path[at + 1..].find('/').map_or(1, |len| len + 1), "");
             }
-            match runs.last_mut().filter(|(last, _)| *last == path) {
+            let refusal = match filled {
+                _ if !is_strict => None,
+                Err(name) => Some(format!("it has no header `{name}`, which its path needs")),
+                Ok(()) if time.is_none() => Some(NO_STAMP.to_owned()),
+                Ok(()) => None,
+            };
+            let found = refusal.as_ref().map_or(Ok(&path), Err);
+            match runs.last_mut().filter(|(last, _)| last.as_ref() == found) {
                 Some((_, len)) => *len += 1,
-                None => runs.push((path.clone(), 1)),
+                None => runs.push((found.cloned().map_err(String::clone), 1)),
             }
-        };
-        match batch {
-            Batch::Events(events) => events.iter().for_each(|event| {
-                let stamped =
-                    (self.time == PathTime::Header).then(|| event.header("timestamp")?.parse().ok()).flatten();
-                add(stamped.unwrap_or(event.time), &|out, name| {
-                    push_safely(out, event.header(name).unwrap_or_default())
-                })
-            }),
-            Batch::Rows(rows) => {
-                let columns: Vec<_> = rows.schema().columns.iter().zip(rows.columns()).collect();
-                for row in 0..rows.len() {
-                    add(rows.times()[row].div_euclid(1000), &|out, name| {
-                        let mut text = Vec::new();
-                        match columns.iter().find(|(column, _)| column.name == name) {
-                            Some((_, view)) => write_value(&mut text, view.get(row)),
-                            None => text.extend(rows.host(row).bytes().filter(|_| name == "host")),
-                        }
-                        push_safely(out, &lossy(&text))
-                    });
-                }
-            }
-            Batch::Control(_) => {}
         }
         runs
     }

@@ -1,0 +1,3 @@
+pub fn register(registry: millrace_runtime::Registry) -> millrace_runtime::Registry {
+    registry
+}

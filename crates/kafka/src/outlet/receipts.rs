@@ -1,0 +1,79 @@
+//! The brokers' answers, as the producer's own thread hears them.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientContext, Message};
+
+use crate::client::{PATIENCE, Watch};
+
+#[derive(Default)]
+pub struct Heard {
+    pub acknowledged: Vec<usize>,
+    pub failed: Vec<(usize, Code)>,
+    /// By partition, the offset after the last record that was written there.
+    pub ends: BTreeMap<u32, u64>,
+    expected: Option<usize>,
+}
+
+pub struct Receipts {
+    pub watch: Watch,
+    heard: Mutex<Heard>,
+    complete: Condvar,
+}
+
+impl Heard {
+    fn count(&self) -> usize {
+        self.acknowledged.len() + self.failed.len()
+    }
+}
+
+impl Receipts {
+    pub fn new(watch: Watch) -> Self {
+        Self { watch, heard: Mutex::default(), complete: Condvar::new() }
+    }
+
+    /// Waits for so many answers. There are fewer if no broker can be reached.
+    pub fn take(&self, count: usize) -> Heard {
+        let (mut heard, started) = (self.heard.lock(), Instant::now());
+        heard.expected = Some(count);
+        while heard.count() < count
+            && !(started.elapsed() > PATIENCE && self.watch.was_down_since(started + PATIENCE / 2))
+        {
+            self.complete.wait_for(&mut heard, Duration::from_millis(250));
+        }
+        std::mem::take(&mut heard)
+    }
+}
+
+impl ClientContext for Receipts {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.watch.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.watch.error(error, reason);
+    }
+}
+
+impl ProducerContext for Receipts {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, index: usize) {
+        let mut heard = self.heard.lock();
+        match result {
+            Ok(message) => {
+                heard.acknowledged.push(index);
+                heard.ends.insert(message.partition() as u32, (message.offset() + 1).max(0) as u64);
+            }
+            Err((error, _)) => heard.failed.push((index, error.rdkafka_error_code().unwrap_or(Code::Unknown))),
+        }
+        if heard.expected == Some(heard.count()) {
+            self.complete.notify_one();
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Batches as the records of a topic in Kafka.
+
+use std::fmt::Write as _;
+use std::sync::Arc;
+
+use millrace_codecs::{flume, json};
+use millrace_model::{Batch, Event, EventBatch, EventsBuilder};
+use millrace_runtime::output::as_events;
+use millrace_runtime::stage::Failure;
+use millrace_topics::{RemoteFormat, Write};
+
+use super::topic::Remote;
+use crate::outlet::{Draft, Outlet};
+use crate::sink::{no_partition, no_topic};
+use crate::tag::{self, Common, Kind, Tag};
+
+/// Gathers what Kafka refuses, as dead letters.
+pub struct Refused<'a> {
+    pub stage: &'a str,
+    pub letters: EventsBuilder,
+}
+
+impl Refused<'_> {
+    fn push(&mut self, event: &Event<'_>, reason: &str) {
+        let headers = event.headers().chain([("dead.stage", self.stage), ("dead.reason", reason)]);
+        self.letters.push_full(event.body, event.time, event.key, headers);
+    }
+}
+
+/// A batch with an event for each record.
+fn as_records(batch: &Batch) -> Result<(Kind, EventBatch), Failure> {
+    Ok(match batch {
+        Batch::Events(events) => (Kind::Event, events.clone()),
+        Batch::Rows(rows) => (Kind::Rows, rows.to_record()?),
+        Batch::Control(control) => {
+            let mut one = EventsBuilder::default();
+            one.push(&serde_json::to_vec(control)?, 0);
+            (Kind::Control, one.finish(Arc::default()))
+        }
+    })
+}
+
+impl Remote {
+    /// Sends batches, and waits until each record is acknowledged or refused.
+    pub fn send<'w>(
+        &self,
+        outlet: &mut Outlet,
+        writes: impl Iterator<Item = &'w Write>,
+        refused: &mut Refused<'_>,
+    ) -> Result<(), Failure> {
+        let (options, topic) = (&self.config.remote, &*self.name);
+        let wanted = options.partition.unwrap_or(0).saturating_add(1).max(self.bounds.lock().len() as u32);
+        let count = outlet.partitions(topic, wanted)?.ok_or_else(|| no_topic(topic))?;
+        if let Some(partition) = options.partition.filter(|partition| *partition >= count) {
+            return Err(no_partition(topic, partition, count).into());
+        }
+        let (mut batches, mut added, mut value, mut written) = (Vec::new(), Vec::new(), Vec::new(), String::new());
+        for write in writes {
+            let batch = write.batch.unpack()?;
+            let (kind, events) = as_records(&batch)?;
+            if kind != Kind::Event && options.format != RemoteFormat::Native {
+                continue;
+            }
+            let shared = events.shared();
+            let (zone, only_for, origin) = (shared.zone.clone(), shared.only_for.clone(), shared.origin);
+            let common = serde_json::to_string(&Common { kind, shared: shared.headers.len(), zone, only_for, origin })?;
+            for (index, event) in events.iter().enumerate() {
+                let chosen = options.partition_header.as_deref().and_then(|name| event.header(name));
+                let number = chosen.and_then(|text| text.trim().parse().ok().filter(|partition| *partition < count));
+                if let (Some(text), None) = (chosen, number) {
+                    refused.push(&event, &format!("Kafka's topic `{topic}` has no partition {text:?}"));
+                    continue;
+                }
+                let key = event.header("key").map(str::as_bytes).or(event.key);
+                let partition = number.or(options.partition).or(key.is_none().then_some(write.route % count));
+                let draft = Draft { topic, partition, key, time: None };
+                value.clear();
+                match options.format {
+                    RemoteFormat::Native => {
+                        written.clear();
+                        write!(written, "{}", Tag { index: index as u64, time: event.time, common: &common })?;
+                        let shared = shared.headers.iter().map(|(name, value)| (&**name, &**value));
+                        let headers = shared.chain(event.own_headers()).chain([(tag::NAME, &*written)]);
+                        outlet.records.add(draft, headers, event.body);
+                    }
+                    RemoteFormat::Text => outlet.records.add(draft, [].into_iter(), event.body),
+                    format => {
+                        if format == RemoteFormat::Json {
+                            json::write_event(&mut value, &event);
+                        } else {
+                            flume::write_avro(&mut value, &event);
+                        }
+                        outlet.records.add(draft, [].into_iter(), &value);
+                    }
+                }
+                added.push((batches.len(), index));
+            }
+            batches.push(batch);
+        }
+        while let Some((record, why)) = outlet.send()? {
+            let (batch, index) = (&batches[added[record].0], added[record].1);
+            let count = if let Batch::Events(_) = batch { 1 } else { usize::MAX };
+            as_events(batch).iter().skip(index).take(count).for_each(|event| refused.push(&event, &why));
+        }
+        Ok(())
+    }
+
+    /// Notes how far the outlet has written, once that is committed.
+    pub fn grew(&self, outlet: &mut Outlet) {
+        let mut bounds = self.bounds.lock();
+        for (partition, end) in std::mem::take(&mut outlet.ends) {
+            bounds.get_mut(partition as usize).into_iter().for_each(|known| known.end = end.max(known.end));
+        }
+    }
+}
