@@ -38,7 +38,7 @@ impl Room {
 
     /// Writes lines while they fit, and returns how many did.
     #[inline]
-    pub(crate) fn fill<T>(
+    pub fn fill<T>(
         self,
         out: &mut Vec<u8>,
         items: impl Iterator<Item = T>,

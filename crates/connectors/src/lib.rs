@@ -12,6 +12,7 @@ mod local;
 mod netcat;
 mod rpc;
 mod stdout;
+mod stores;
 mod syslog;
 mod tcp;
 #[cfg(test)]
@@ -45,6 +46,8 @@ pub fn register(registry: Registry) -> Registry {
         .sink::<local::Logger>()
         .sink::<local::Null>()
         .sink::<stdout::Stdout>()
+        .sink::<stores::Elasticsearch>()
+        .sink::<stores::Hbase>()
         .sink::<thrift::ThriftSink>();
     intercept::register(registry)
 }

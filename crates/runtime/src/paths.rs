@@ -36,7 +36,7 @@ impl PathTime {
     }
 }
 
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EscapeOptions {
     /// The time that escapes such as `%Y` stand for. Default: `event`.

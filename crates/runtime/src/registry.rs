@@ -37,6 +37,7 @@ macro_rules! parts {
 parts!(A);
 parts!(A B);
 parts!(A B C);
+parts!(A B C D);
 
 pub trait SourceType {
     const NAME: &str;

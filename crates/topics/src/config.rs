@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::{RemoteFormat, RemoteOptions};
 
 const DAY: u64 = 24 * 60 * 60;
-const PARTITIONS_MAX: u32 = 256;
+pub const PARTITIONS_MAX: u32 = 256;
 const DATABASES: [&str; 3] = ["sqlite:", "postgres://", "postgresql://"];
 
 /// Limits for the whole data folder.
@@ -270,7 +270,7 @@ pub struct Reader {
 }
 
 /// How many partitions one data folder takes. Each may hold a file open.
-const FOLDER_PARTITIONS_MAX: u32 = 4096;
+pub const FOLDER_PARTITIONS_MAX: u32 = 4096;
 
 /// The topics and stages of one pipeline.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -15,9 +15,12 @@ mod txn;
 mod waker;
 
 pub use clock::{Clock, SystemClock};
-pub use config::{Compression, DiskConfig, Layout, Reader, Retention, StoreKind, SyncPolicy, TopicConfig, WhenFull};
+pub use config::{
+    Compression, DiskConfig, FOLDER_PARTITIONS_MAX, Layout, PARTITIONS_MAX, Reader, Retention, StoreKind, SyncPolicy,
+    TopicConfig, WhenFull,
+};
 pub use embedded::{Embedded, Extras, Fetched, Scanner, Shape};
-pub use millrace_log::{FolderError, Mark};
+pub use millrace_log::{FolderError, Mark, Stored};
 pub use packed::Packed;
 pub use remote::{RemoteFormat, RemoteOptions};
 pub use report::{DiskReport, Gap, GroupReport, PartitionReport, Removed, Report, StageLedger, TopicReport, Verified};

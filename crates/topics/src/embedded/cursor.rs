@@ -178,6 +178,17 @@ impl Browser {
         Some(Delivery { batch: batch.skip((origin.offset - at) as usize), origin, next, bytes })
     }
 
+    /// All of the first batch that can be read at or after `offset`.
+    pub fn whole(&mut self, mut offset: u64) -> Result<Option<Delivery>, StoreError> {
+        while let Some(frame) = self.next_frame(offset, ANY_TIME)? {
+            offset = frame.end().offset;
+            if let Some(delivery) = self.deliver(frame, 0) {
+                return Ok(Some(delivery));
+            }
+        }
+        Ok(None)
+    }
+
     pub fn resolve(&mut self, place: Place) -> Result<Mark, StoreError> {
         let (start, end) = self.bounds()?;
         let (offset, time) = match place {

@@ -56,7 +56,7 @@ impl Scanner {
     pub fn fetch(&mut self, offset: u64) -> Result<Option<Fetched>, StoreError> {
         Ok(match self.0.locate(offset)? {
             Some(stored) => Some(Fetched::Stored(stored)),
-            None => self.read(Place::Offset(offset))?.map(Fetched::Read),
+            None => self.0.whole(offset)?.map(Fetched::Read),
         })
     }
 

@@ -1,0 +1,28 @@
+//! Sinks for stores that are written over HTTP. Each document or row has an id that is the same whenever it is sent, so
+//! sending it again adds nothing.
+
+mod document;
+mod elasticsearch;
+mod hbase;
+mod rest;
+
+use millrace_codecs::{Item, items};
+use millrace_model::{Batch, Origin};
+
+pub use self::elasticsearch::Elasticsearch;
+pub use self::hbase::Hbase;
+
+/// Each event or row with its id, which says where it was first stored. An event's also has its checksum, since a Kafka
+/// topic that someone makes anew uses its offsets again.
+fn identified(batch: &Batch, here: Origin) -> impl Iterator<Item = (Item<'_>, String)> {
+    let first = batch.first_origin(here);
+    items(batch).enumerate().map(move |(index, item)| {
+        let Origin { incarnation, partition, offset, mut row } = first.after(index, batch);
+        if let Item::Event(event) = item {
+            let mut checksum = flate2::Crc::new();
+            checksum.update(event.body);
+            row = checksum.sum();
+        }
+        (item, format!("{incarnation:016x}-{partition:x}-{offset:012x}-{row:x}"))
+    })
+}

@@ -1,0 +1,224 @@
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hdfs_native::file::FileWriter;
+use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
+use millrace_runtime::stage::Failure;
+use parking_lot::Mutex;
+
+use super::{Created, Record, Settled, Upload, Volume, VolumeKind};
+use crate::hadoop::Config;
+use crate::options::Hdfs;
+
+const COPY_CHUNK: usize = 4 << 20;
+/// The NameNode's answers about a path itself.
+const NEVER: [&str; 4] = [
+    "ParentNotDirectoryException",
+    "InvalidPathException",
+    "PathComponentTooLongException",
+    "HadoopIllegalArgumentException",
+];
+
+/// The files that are being cut. A task that has been replaced may still be at it.
+static SETTLING: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+
+struct Settling(u64);
+
+impl Drop for Settling {
+    fn drop(&mut self) {
+        SETTLING.lock().remove(&self.0);
+    }
+}
+
+struct Caller {
+    url: String,
+    timeout: Duration,
+}
+
+impl Caller {
+    /// The inner error is the cluster's answer.
+    fn ask<T>(&self, call: impl Future<Output = Result<T, HdfsError>>) -> Result<Result<T, HdfsError>, Failure> {
+        let answer = millrace_net::runtime()?.block_on(async { tokio::time::timeout(self.timeout, call).await });
+        Ok(answer.map_err(|_| format!("{} has not answered within {:?}", self.url, self.timeout))?)
+    }
+
+    fn explain(&self, doing: &str, path: &str, error: HdfsError) -> Failure {
+        let why = match error {
+            // The rest is Java's stack.
+            HdfsError::RPCError(_, text) | HdfsError::FatalRPCError(_, text) => {
+                text.lines().next().unwrap_or_default().to_owned()
+            }
+            HdfsError::IOError(error) => error.to_string(),
+            error => error.to_string(),
+        };
+        format!("cannot {doing} {path} on {}: {why}", self.url).into()
+    }
+
+    fn run<T>(&self, doing: &str, path: &str, call: impl Future<Output = Result<T, HdfsError>>) -> Result<T, Failure> {
+        self.ask(call)?.map_err(|error| self.explain(doing, path, error))
+    }
+}
+
+pub struct Cluster {
+    client: Client,
+    caller: Arc<Caller>,
+    options: WriteOptions,
+    /// Its paths start from the user's home.
+    is_relative: bool,
+}
+
+fn is(error: &HdfsError, classes: &[&str]) -> bool {
+    matches!(error, HdfsError::RPCError(class, _) if classes.iter().any(|end| class.ends_with(end)))
+}
+
+fn is_taken(error: &HdfsError) -> bool {
+    matches!(error, HdfsError::AlreadyExists(_))
+        || is(error, &["FileAlreadyExistsException", "AlreadyBeingCreatedException", "RecoveryInProgressException"])
+}
+
+impl Cluster {
+    pub fn open(
+        mut url: String,
+        own: &Hdfs,
+        mut config: Config,
+        is_relative: bool,
+        timeout: Duration,
+    ) -> Result<Self, Failure> {
+        if url.ends_with("//") {
+            let default = config.get("fs.defaultFS").filter(|default| default.starts_with(&url));
+            let why = "the path names no NameNode, and no Hadoop configuration has one in `fs.defaultFS`";
+            url = default.ok_or(why)?.trim_end_matches('/').to_owned();
+        }
+        let host = url.rsplit('/').next().unwrap_or_default();
+        if url.starts_with("hdfs:") && !host.contains(':') && config.get(&format!("dfs.ha.namenodes.{host}")).is_none()
+        {
+            url += ":8020";
+        }
+        let options = WriteOptions {
+            block_size: config.number("dfs.blocksize")?,
+            replication: config.number("dfs.replication")?.map(|count| count as u32),
+            permission: 0o666
+                & !config
+                    .get("fs.permissions.umask-mode")
+                    .and_then(|mask| u32::from_str_radix(mask, 8).ok())
+                    .unwrap_or(0o22),
+            ..WriteOptions::default()
+        };
+        // The runtime does the retrying, and shows the cause meanwhile.
+        config.0.entry("dfs.client.failover.max.attempts".to_owned()).or_insert("2".to_owned());
+        let runtime = millrace_net::runtime()?;
+        let mut builder = ClientBuilder::new().with_url(&url).with_config_dir("/dev/null").with_config(config.0);
+        if let Some(user) = &own.user {
+            builder = builder.with_user(user);
+        }
+        if let Some(kerberos) = &own.kerberos {
+            let principal = kerberos.principal.replace("_HOST", &millrace_net::machine::full_name().to_lowercase());
+            builder =
+                builder.with_kerberos_principal(principal).with_kerberos_keytab(kerberos.keytab.to_string_lossy());
+        }
+        let client = builder.with_io_runtime(runtime.handle().clone()).build();
+        let client = client.map_err(|error| format!("cannot use {url}: {error}"))?;
+        Ok(Self { client, caller: Arc::new(Caller { url, timeout }), options, is_relative })
+    }
+
+    /// HDFS allows no colon in a name.
+    fn path(&self, path: &str) -> String {
+        path.strip_prefix('/').filter(|_| self.is_relative).unwrap_or(path).replace(':', "%3A")
+    }
+
+    fn len(&self, path: &str) -> Result<Option<u64>, Failure> {
+        match self.caller.ask(self.client.get_file_info(path))? {
+            Err(error) if matches!(error, HdfsError::FileNotFound(_)) || is(&error, &NEVER) => Ok(None),
+            Err(HdfsError::RPCError(_, text)) if text.contains("is not a directory") => Ok(None),
+            found => {
+                found.map(|status| Some(status.length as u64)).map_err(|error| self.caller.explain("find", path, error))
+            }
+        }
+    }
+
+    /// HDFS keeps what was not synced, and this client cannot truncate. So a hidden copy takes the file's place.
+    fn cut(&self, path: &str, id: u64, len: usize) -> Result<(), Failure> {
+        let (Self { client, caller, .. }, folder) = (self, &path[..path.rfind('/').map_or(0, |at| at + 1)]);
+        let (hidden, reader) = (format!("{folder}.millrace-{id:016x}"), caller.run("read", path, client.read(path))?);
+        let mut copy = caller.run("create", &hidden, client.create(&hidden, self.options.clone().overwrite(true)))?;
+        for start in (0..len).step_by(COPY_CHUNK) {
+            let chunk = caller.run("read", path, reader.read_range(start, COPY_CHUNK.min(len - start)))?;
+            caller.run("write", &hidden, copy.write_bytes(chunk))?;
+        }
+        caller.run("sync", &hidden, copy.hsync())?;
+        caller.run("close", &hidden, copy.close())?;
+        caller.run("replace", path, client.rename(&hidden, path, true))
+    }
+}
+
+impl Volume for Cluster {
+    fn kind(&self) -> VolumeKind {
+        VolumeKind::Hdfs
+    }
+
+    fn create(&self, record: &Record) -> Result<Created, Failure> {
+        let path = self.path(&record.open);
+        match self.caller.ask(self.client.create(&path, &self.options))? {
+            Ok(writer) => Ok(Created::File(Box::new(Open { writer, path, caller: self.caller.clone() }))),
+            Err(error) if is_taken(&error) => Ok(Created::Taken),
+            Err(error) if is(&error, &NEVER) || error.to_string().contains("is not a directory") => {
+                Ok(Created::Never(self.caller.explain("create", &path, error).to_string()))
+            }
+            Err(error) => Err(self.caller.explain("create", &path, error)),
+        }
+    }
+
+    fn finish(&self, record: &Record) -> Result<(), Failure> {
+        let path = self.path(&record.open);
+        for name in (0..).map(|taken| self.path(&record.name(taken))).take_while(|name| *name != path) {
+            match self.caller.ask(self.client.rename(&path, &name, false))? {
+                Err(error) if is_taken(&error) => {}
+                renamed => return renamed.map_err(|error| self.caller.explain("rename", &path, error)),
+            }
+        }
+        Ok(())
+    }
+
+    fn settle(&self, record: &Record) -> Result<Settled, Failure> {
+        if !SETTLING.lock().insert(record.id) {
+            return Ok(Settled::NotYet);
+        }
+        let (_settling, path) = (Settling(record.id), self.path(&record.open));
+        if self.len(&path)?.is_none() {
+            return Ok(Settled::Done);
+        }
+        if !self.caller.run("recover", &path, self.client.recover_lease(&path))? {
+            return Ok(Settled::NotYet);
+        }
+        let Some(found) = self.len(&path)? else { return Ok(Settled::Done) };
+        match record.len {
+            None if found > 0 => Ok(Settled::Done),
+            None | Some(0) => self.caller.run("delete", &path, self.client.delete(&path, false)).map(|_| Settled::Done),
+            Some(len) if found < len => self.finish(record).map(|()| Settled::Short(len - found)),
+            Some(len) => {
+                if found > len {
+                    self.cut(&path, record.id, len as usize)?;
+                }
+                self.finish(record).map(|()| Settled::Done)
+            }
+        }
+    }
+}
+
+struct Open {
+    writer: FileWriter,
+    path: String,
+    caller: Arc<Caller>,
+}
+
+impl Upload for Open {
+    fn append(&mut self, bytes: Vec<u8>) -> Result<(), Failure> {
+        self.caller.run("write", &self.path, self.writer.write_bytes(bytes.into()))?;
+        self.caller.run("sync", &self.path, self.writer.hsync())
+    }
+
+    fn close(&mut self) -> Result<(), Failure> {
+        self.caller.run("close", &self.path, self.writer.close())
+    }
+}
