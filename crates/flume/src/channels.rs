@@ -10,11 +10,12 @@ use crate::agent::NO_LIMIT;
 use crate::keys::Keys;
 use crate::plugins::{self, Known, Role, Type};
 
-const TYPES: [Known; 4] = [
+const TYPES: [Known; 5] = [
     ("memory", "MemoryChannel"),
     ("file", "FileChannel"),
     ("spillablememory", "SpillableMemoryChannel"),
     ("jdbc", "JdbcChannel"),
+    ("kafka", "KafkaChannel"),
 ];
 const FILE_INTERNALS: [&str; 8] = [
     "checkpointInterval",
@@ -45,6 +46,9 @@ pub fn translate(
     };
     channel.keep_alive = count(keys, "keep-alive");
     keys.inert(&["transactionCapacity", "byteCapacityBufferPercentage"]);
+    if kind == "kafka" {
+        return crate::kafka::channel(keys);
+    }
     let capacity = |default: u64| Some(count(keys, "capacity").filter(|capacity| *capacity > 0).unwrap_or(default));
     let options = match kind {
         "memory" => {

@@ -7,12 +7,15 @@ mod agent;
 pub mod backlog;
 mod channels;
 mod client;
+mod hdfs;
 mod interceptors;
+mod kafka;
 mod keys;
 mod plugins;
 mod properties;
 mod sinks;
 mod sources;
+mod stores;
 mod substitute;
 mod tls;
 
@@ -38,6 +41,10 @@ pub struct Environment {
     pub runs_commands: bool,
     /// Only config filters are filled in, as for a file in ZooKeeper.
     pub skips_lookups: bool,
+    /// A folder on Flume's class path that holds Hadoop's configuration.
+    pub hadoop_dir: Option<PathBuf>,
+    /// Whether this build can log in to Kafka by Kerberos.
+    pub has_kerberos: bool,
     /// Each event that a source receives is logged.
     pub logs_events: bool,
 }

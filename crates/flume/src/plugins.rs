@@ -16,17 +16,6 @@ pub enum Role {
 /// An alias, and the last part of the name of Flume's class for it.
 pub type Known = (&'static str, &'static str);
 
-/// What needs a server that this release has no client for: an alias or a class, and its name.
-const LATER: [(Role, Known, &str); 8] = [
-    (Role::Source, ("kafka", "KafkaSource"), "Kafka"),
-    (Role::Channel, ("kafka", "KafkaChannel"), "Kafka"),
-    (Role::Sink, ("kafka", "KafkaSink"), "Kafka"),
-    (Role::Sink, ("hdfs", "HDFSEventSink"), "HDFS"),
-    (Role::Sink, ("hbase", "HBaseSink"), "HBase"),
-    (Role::Sink, ("hbase2", "HBase2Sink"), "HBase"),
-    (Role::Sink, ("asynchbase", "AsyncHBaseSink"), "HBase"),
-    (Role::Sink, ("elasticsearch", "ElasticSearchSink"), "Elasticsearch"),
-];
 /// Aliases of Flume's that run only in Java.
 const JAVA_ONLY: [&str; 4] = ["jms", "hive", "irc", "morphline_solr"];
 
@@ -52,9 +41,6 @@ pub fn resolve(agent: &Keys<'_>, keys: &Keys<'_>, written: &Node, role: Role, kn
     if let Some((alias, _)) = known.iter().find(|known| is(known, name)) {
         return Some(Type::Own(alias));
     }
-    if let Some((.., product)) = LATER.iter().find(|(own, known, _)| *own == role && is(known, name)) {
-        return keys.refuse(place, format!("the {product} {noun} is not in this release of Millrace yet"), "keep this agent on Java Flume until a later release has it; it can exchange events with Millrace over Avro");
-    }
     if !name.contains('.') && !JAVA_ONLY.contains(&&*name.to_lowercase()) {
         return keys.refuse(
             place,
@@ -70,7 +56,7 @@ pub fn resolve(agent: &Keys<'_>, keys: &Keys<'_>, written: &Node, role: Role, kn
         ),
         Role::Source => format!("map it to a program that prints a line for each event: `{line} = exec COMMAND`"),
         Role::Sink => format!("map it to a program that reads batches and answers `OK`: `{line} = exec COMMAND`"),
-        Role::Channel => "use a `memory`, `file`, `spillablememory` or `jdbc` channel".to_owned(),
+        Role::Channel => "use a `memory`, `file`, `spillablememory`, `jdbc` or Kafka channel".to_owned(),
     };
     keys.refuse(place, format!("the {noun} `{name}` is a Java class, which Millrace cannot run"), help)
 }

@@ -6,15 +6,21 @@ use millrace_pipeline::Node;
 use crate::keys::Keys;
 use crate::plugins::{self, Known, Role, Type};
 use crate::sources::address;
-use crate::tls;
+use crate::{hdfs, kafka, stores, tls};
 
-const TYPES: [Known; 7] = [
+const TYPES: [Known; 13] = [
     ("avro", "AvroSink"),
     ("thrift", "ThriftSink"),
     ("file_roll", "RollingFileSink"),
     ("null", "NullSink"),
     ("logger", "LoggerSink"),
     ("http", "HttpSink"),
+    ("kafka", "KafkaSink"),
+    ("hdfs", "HDFSEventSink"),
+    ("elasticsearch", "ElasticSearchSink"),
+    ("hbase", "HBaseSink"),
+    ("hbase2", "HBase2Sink"),
+    ("asynchbase", "AsyncHBaseSink"),
     ("exec", ""),
 ];
 const BATCH_SIZE: u64 = 100;
@@ -36,6 +42,10 @@ pub fn translate(agent: &Keys<'_>, keys: &Keys<'_>) -> Option<Node> {
         "file_roll" => file_roll(agent, keys)?,
         "logger" => keys.typed("logger").with("max_bytes", keys.amount("maxBytesToLog", "")),
         "http" => http(keys)?,
+        "kafka" => kafka::sink(keys)?,
+        "hdfs" => hdfs::sink(agent, keys)?,
+        "elasticsearch" => stores::elasticsearch(keys)?,
+        "hbase" | "hbase2" | "asynchbase" => stores::hbase(keys)?,
         "exec" => plugins::command(keys)?
             .with("batch_size", keys.amount("batchSize", ""))
             .with("timeout", keys.amount("timeout", "ms")),
@@ -94,27 +104,38 @@ fn file_roll(agent: &Keys<'_>, keys: &Keys<'_>) -> Option<Node> {
         .with("prefix", keys.word(&key("pathManager.prefix")))
         .with("extension", keys.word(&key("pathManager.extension")));
     if is_dated {
-        let key = |name: &'static str| keys.or_old(&format!("sink.{name}"), name).to_owned();
-        let unit = keys.choice(&key("roundUnit"), &[("second", "s"), ("minute", "m"), ("hour", "h")]);
-        let round = keys
-            .amount(&key("roundValue"), unit.as_ref().map_or("s", Node::text))
-            .or(unit.map(|unit| keys.fixed(format!("1{}", unit.text()))));
-        options.set("round", round.filter(|_| keys.is(&key("round")) == Some(true)));
-        options.set(
-            "path_time",
-            keys.fixed(if keys.is(&key("useLocalTimeStamp")) == Some(true) { "clock" } else { "header" }),
-        );
-        options.set("zone", keys.word(&key("timeZone")));
+        timed(keys, |name| keys.or_old(&format!("sink.{name}"), name).to_owned(), &mut options);
     }
-    serializer(agent, keys, &key("serializer"), options)
+    serializer(agent, keys, (&key("serializer"), "compression"), options)
+}
+
+/// Adds how the time in a path's escapes is found and rounded. `key` gives each key as the file has it.
+pub fn timed(keys: &Keys<'_>, key: impl Fn(&str) -> String, options: &mut Node) {
+    let unit = keys.word(&key("roundUnit")).unwrap_or_else(|| keys.fixed("second"));
+    let (is_known, is_on) =
+        (["second", "minute", "hour"].contains(&&*unit.text().to_lowercase()), keys.is(&key("round")) == Some(true));
+    let value = keys.number(&key("roundValue")).unwrap_or((1, keys.place));
+    match (is_on, is_known) {
+        (true, true) => {
+            options.set("round", Node::scalar(format!("{}{}", value.0, unit.text()[..1].to_lowercase()), value.1))
+        }
+        (true, false) => {
+            keys.warn(unit.place(), "the units are `second`, `minute` and `hour`; as in Flume, nothing is rounded")
+        }
+        (false, _) => {}
+    }
+    let is_clock = keys.is(&key("useLocalTimeStamp")) == Some(true);
+    options.set("path_time", keys.fixed(if is_clock { "clock" } else { "header" }));
+    options.set("zone", keys.word(&key("timeZone")));
 }
 
 /// Whether a path has an escape of one letter.
-fn has_time(path: &str) -> bool {
+pub fn has_time(path: &str) -> bool {
     path.replace("%%", "").split('%').skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_alphabetic()))
 }
 
-fn serializer(agent: &Keys<'_>, keys: &Keys<'_>, key: &str, options: Node) -> Option<Node> {
+/// Reads the serializer under `key`. An Avro container's codec becomes the option `codec`.
+pub fn serializer(agent: &Keys<'_>, keys: &Keys<'_>, (key, codec): (&str, &str), options: Node) -> Option<Node> {
     let formats = [
         ("text", "text"),
         ("BodyTextEventSerializer", "text"),
@@ -136,7 +157,7 @@ fn serializer(agent: &Keys<'_>, keys: &Keys<'_>, key: &str, options: Node) -> Op
         "avro" => {
             own.inert(&["syncIntervalBytes"]);
             let codecs = [("null", "none"), ("deflate", "deflate"), ("snappy", "snappy"), ("zstandard", "zstandard")];
-            options.with("compression", own.choice("compressionCodec", &codecs))
+            options.with(codec, own.choice("compressionCodec", &codecs))
         }
         "json" => options,
         _ => options.with("newline", own.flag("appendNewline")),

@@ -6,7 +6,7 @@ use crate::keys::Keys;
 use crate::plugins::{self, Known, Role, Type};
 use crate::{Channel, interceptors, tls};
 
-const TYPES: [Known; 17] = [
+const TYPES: [Known; 18] = [
     ("avro", "AvroSource"),
     ("thrift", "ThriftSource"),
     ("scribe", "ScribeSource"),
@@ -22,6 +22,7 @@ const TYPES: [Known; 17] = [
     ("http", "HTTPSource"),
     ("seq", "SequenceGeneratorSource"),
     ("stress", "StressSource"),
+    ("kafka", "KafkaSource"),
     ("beats", ""),
     ("jsonl", ""),
 ];
@@ -95,6 +96,7 @@ fn size(keys: &Keys<'_>, key: &str, least: i64) -> Option<Node> {
 
 fn own_options(keys: &Keys<'_>, kind: &str, wait: Option<Node>, steps: &mut Vec<Node>) -> Option<Node> {
     Some(match kind {
+        "kafka" => crate::kafka::source(keys)?,
         "avro" => {
             keys.inert(&["threads"]);
             let rules =

@@ -130,8 +130,10 @@ fn accepted(name: &str, value: &str) -> Result<String, Invalid> {
     }
 }
 
-/// The value of `name="value"` in a JAAS login module.
-fn jaas_option(module: &str, name: &str) -> Option<String> {
+/// The value of `name="value"` in a JAAS login module, or in the client's section of a whole JAAS file.
+fn jaas_option(text: &str, name: &str) -> Option<String> {
+    let section = text.split_once("KafkaClient").and_then(|(_, rest)| rest.trim_start().strip_prefix('{'));
+    let module = section.map_or(text, |section| section.split("};").next().unwrap_or(section));
     let after = |(at, _): (usize, &str)| {
         module[..at].ends_with(char::is_whitespace).then_some(())?;
         module[at + name.len()..].trim_start().strip_prefix('=')

@@ -20,6 +20,7 @@ use crate::volume::{Bucket, Cluster, Local, S3Access, Volume, VolumeKind};
 /// Ends the pattern of a file's name, so that an empty prefix is a name too.
 pub const STEM_END: char = '_';
 
+#[expect(clippy::large_enum_variant, reason = "there is one for a sink")]
 pub enum Access {
     Hadoop(Place, Hdfs),
     S3(S3Access),

@@ -198,9 +198,9 @@ impl Sink for LakeSink {
             (self.context.clock.now(), Instant::now(), batch.clone(), Written::default());
         if let Batch::Control(_) = batch {
             // A mark begins no file. In UMS, it goes into those that are open.
-            self.open
-                .values_mut()
-                .for_each(|file| drop(self.container.add(&mut file.piece, (batch, origin), Room::ALL)));
+            for file in self.open.values_mut() {
+                self.container.add(&mut file.piece, (batch, origin), Room::ALL);
+            }
             return Ok(written);
         }
         for (stem, len) in self.paths.strict_runs(batch, now) {

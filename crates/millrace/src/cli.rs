@@ -28,7 +28,7 @@ pub enum Command {
     AvroClient(ClientArgs),
     /// Validates YAML or a Flume file without touching any path, host or command that it names
     Check(CheckArgs),
-    /// Prints an agent of a Flume file as YAML
+    /// Prints an agent of a Flume file, or the rules that DBus has exported, as YAML
     Convert(ConvertArgs),
     /// Applies a configuration's tables to log files, and keeps no state
     Parse(ParseArgs),
@@ -87,9 +87,9 @@ pub struct CheckArgs {
 
 #[derive(Args)]
 pub struct ConvertArgs {
-    /// The Flume file; `-` or none is standard input
+    /// The Flume file or the DBus rules; `-` or none is standard input
     pub file: Option<PathBuf>,
-    /// The agent [default: the only one]
+    /// The agent [default: the only one], or a name for the table [default: the file's]
     #[arg(short, long)]
     pub name: Option<String>,
     #[command(flatten)]

@@ -3,6 +3,7 @@
 mod agent;
 mod check;
 mod cli;
+mod convert;
 mod folder;
 mod grid;
 mod ledger;
@@ -63,7 +64,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Agent(args) => agent::agent(&args),
         Command::AvroClient(args) => agent::client::avro_client_command(&args),
-        Command::Convert(args) => agent::file::convert(&args),
+        Command::Convert(args) => convert::convert(&args),
         Command::Version => agent::version(),
         Command::Check(args) => check::check(&args),
         Command::Parse(args) => parse::parse(&args),

@@ -1,6 +1,7 @@
 //! The table stage: all the tables of one topic, applied to each of its lines.
 
 mod cost;
+pub mod dbus;
 mod stage;
 mod structure;
 

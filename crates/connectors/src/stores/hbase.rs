@@ -118,7 +118,19 @@ impl SinkType for Hbase {
 
 impl SinkPlan for Hbase {
     fn open(&self, _: Context, _: State, _: Checkpoint) -> Result<Box<dyn Sink>, Failure> {
-        Ok(Box::new(Putting(self.0.clone(), Rest::open(self.1.clone())?)))
+        let (mut rest, HbaseOptions { table, family, .. }) = (Rest::open(self.1.clone())?, &self.0.options);
+        // Some other web server on the gateway's usual port might say yes to every row.
+        let (path, content_type) = (&[table.as_str(), "schema"], "application/json");
+        let answer =
+            rest.call(&Call { method: Method::GET, path, query: None, content_type, body: Default::default() })?;
+        let schema: serde_json::Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+        match schema["ColumnSchema"].as_array() {
+            Some(families) if families.iter().any(|own| own["name"] == **family) => {
+                Ok(Box::new(Putting(self.0.clone(), rest)))
+            }
+            Some(_) => Err(format!("the HBase table `{table}` has no family `{family}`").into()),
+            None => Err(format!("no HBase REST gateway with a table `{table}` was found: {answer}").into()),
+        }
     }
 }
 
@@ -227,15 +239,7 @@ impl Settings {
             }
             _ => answer,
         };
-        match answer.status {
-            status if status.is_success() => Ok(Sent::Written(written)),
-            StatusCode::NOT_FOUND => Err(format!(
-                "is there a table `{}` with the family `{}`? {answer}",
-                self.options.table, self.options.family
-            )
-            .into()),
-            _ => Err(answer.to_string().into()),
-        }
+        if answer.status.is_success() { Ok(Sent::Written(written)) } else { Err(answer.to_string().into()) }
     }
 }
 

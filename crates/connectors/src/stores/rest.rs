@@ -132,7 +132,7 @@ impl Rest {
     fn call_one(&mut self, at: usize, call: &Call<'_>) -> Result<Answer, Failure> {
         let (servers, mut url) = (&self.servers, self.servers.urls[at].clone());
         let server = url.origin().ascii_serialization();
-        url.path_segments_mut().map(|mut path| drop(path.pop_if_empty().extend(call.path))).ok();
+        url.path_segments_mut().map_err(|()| "the URL has no path")?.pop_if_empty().extend(call.path);
         url.set_query(call.query);
         let request = self.clients[at].get(&servers.tls)?.request(call.method.clone(), url);
         let request = request.header(CONTENT_TYPE, call.content_type).headers(servers.headers.clone());

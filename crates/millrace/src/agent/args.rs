@@ -175,6 +175,11 @@ impl Surroundings {
             homes.chain(environment.variables.get("FLUME_HOME").map(PathBuf::from)).map(|home| home.join("plugins.d"));
         environment.plugin_dirs = self.plugins_path.iter().flat_map(std::env::split_paths).chain(homes).collect();
         environment.plugin_dirs.dedup();
+        let class_path = environment.variables.get("FLUME_CLASSPATH").into_iter().flat_map(std::env::split_paths);
+        let mut folders = conf.map(Path::to_owned).into_iter().chain(class_path).map(|dir| environment.cwd.join(dir));
+        environment.hadoop_dir =
+            folders.find(|dir| ["core-site.xml", "hdfs-site.xml"].iter().any(|name| dir.join(name).is_file()));
+        environment.has_kerberos = cfg!(feature = "kerberos");
         environment
     }
 }
@@ -186,7 +191,7 @@ impl Launch {
         if let Some(script) = script.filter(|_| !self.environment_sourced) {
             let mut arguments = std::env::args_os();
             let mut bash = Command::new("bash");
-            bash.args(["-c", r#"name=$0 self=$1 script=$2; shift 2; . "$script" >&2; export JAVA_OPTS; exec -a "$name" "$self" "$@""#]);
+            bash.args(["-c", r#"name=$0 self=$1 script=$2; shift 2; . "$script" >&2; export JAVA_OPTS FLUME_CLASSPATH; exec -a "$name" "$self" "$@""#]);
             bash.args(arguments.next()).arg(std::env::current_exe()?).arg(std::path::absolute(&script)?);
             let error = bash.args(arguments).arg(SOURCED).exec();
             return Err(std::io::Error::other(format!("cannot run bash to source {}: {error}", script.display())));

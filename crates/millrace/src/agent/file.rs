@@ -12,7 +12,6 @@ use millrace_pipeline::{Node, Pipeline, Place, Problems};
 use millrace_runtime::{ConfigFile, Loaded, Plan};
 
 use super::args::{AgentArgs, Surroundings};
-use crate::cli::ConvertArgs;
 use crate::{Misuse, registry, say};
 
 /// The error is every problem, ready to print.
@@ -123,6 +122,15 @@ impl FlumeFile {
         Ok(code)
     }
 
+    pub fn convert(&self, name: Option<&str>) -> Result<String> {
+        let name = self.only(name)?;
+        let Loaded { value: (agent, _), warnings } = plan(&self.properties, name, &self.environment).map_err(Misuse)?;
+        say(warnings);
+        let folder = Node::scalar(self.data_dir(Some(name), false)?.display().to_string(), Place::default());
+        let (start, rest) = (Node::map(Place::default()).with("data_dir", folder).to_yaml(), agent.tree.to_yaml());
+        Ok(format!("# The agent's own data folder, so that its positions and backlog carry over.\n{start}{rest}"))
+    }
+
     /// A mistake elsewhere in the file must not keep a person from `status`.
     pub fn data_dir(&self, name: Option<&str>, is_running: bool) -> Result<PathBuf> {
         let agent = Agent::translate(&self.properties, self.only(name)?, &self.environment, &mut Problems::default());
@@ -131,19 +139,4 @@ impl FlumeFile {
             .map(|agent| data_dir(&agent, &absolute(&self.path), &self.environment));
         Ok(folders.iter().find(|folder| is_running && Folder::exists(&OsFs, folder)).unwrap_or(&folders[0]).clone())
     }
-}
-
-pub fn convert(args: &ConvertArgs) -> Result<ExitCode> {
-    let config = ConfigFile::open(args.file.as_deref().unwrap_or("-".as_ref()));
-    let Some(file) = FlumeFile::recognise(&config, true, &args.surroundings)? else { return Ok(ExitCode::FAILURE) };
-    let name = file.only(args.name.as_deref())?;
-    let Loaded { value: (agent, _), warnings } = plan(&file.properties, name, &file.environment).map_err(Misuse)?;
-    say(warnings);
-    let folder = Node::scalar(file.data_dir(Some(name), false)?.display().to_string(), Place::default());
-    let (start, rest) = (Node::map(Place::default()).with("data_dir", folder).to_yaml(), agent.tree.to_yaml());
-    write!(
-        std::io::stdout(),
-        "# The agent's own data folder, so that its positions and backlog carry over.\n{start}{rest}"
-    )?;
-    Ok(ExitCode::SUCCESS)
 }

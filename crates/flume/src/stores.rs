@@ -1,0 +1,137 @@
+//! The Elasticsearch and HBase sinks. Flume speaks each one's Java protocol, and Millrace HTTP.
+
+use millrace_pipeline::Node;
+
+use crate::keys::Keys;
+use crate::sinks::has_time;
+
+fn each(list: &Node) -> impl Iterator<Item = &str> {
+    list.text().split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// Java's date letters as escapes.
+fn escapes(keys: &Keys<'_>, format: &Node) -> Option<String> {
+    let letters = [("%", "%%"), ("yyyy", "%Y"), ("yy", "%y"), ("MM", "%m"), ("dd", "%d"), ("HH", "%H"), ("mm", "%M")];
+    let (mut rest, mut escapes) = (format.text(), String::new());
+    while let Some(c) = rest.chars().next() {
+        let (java, own) = match letters.iter().find(|(java, _)| rest.starts_with(java)) {
+            Some(known) => *known,
+            None if !c.is_ascii_alphabetic() => (&rest[..c.len_utf8()], &rest[..c.len_utf8()]),
+            None => {
+                return keys.refuse(
+                    format.place(),
+                    format!("the letter `{c}` is not supported here"),
+                    "use yyyy, yy, MM, dd, HH and mm",
+                );
+            }
+        };
+        (rest, escapes) = (&rest[java.len()..], escapes + own);
+    }
+    Some(escapes)
+}
+
+pub fn elasticsearch(keys: &Keys<'_>) -> Option<Node> {
+    keys.inert(&["clusterName", "client"]);
+    let hosts = keys.required("hostNames", Keys::word)?;
+    let url = |host: &str| {
+        let url = match host.rsplit_once(':') {
+            _ if host.contains("://") => host.to_owned(),
+            Some((name, port)) if port.len() == 4 && port.starts_with("93") => {
+                keys.warn(hosts.place(), format!("{port} is a port for Java clients; HTTP's 92{} is used", &port[2..]));
+                format!("http://{name}:92{}", &port[2..])
+            }
+            Some(_) => format!("http://{host}"),
+            None => format!("http://{host}:9200"),
+        };
+        Node::scalar(url, hosts.place())
+    };
+    keys.word("ttl").inspect(|ttl| {
+        keys.warn(ttl.place(), "documents get no `ttl`, which Elasticsearch 5 has removed; delete old indexes instead")
+    });
+    let (name, naming) = (keys.word("indexName").unwrap_or_else(|| keys.fixed("flume")), keys.part("indexNameBuilder"));
+    let index = match keys
+        .choice("indexNameBuilder", &[("TimeBasedIndexNameBuilder", "dated"), ("SimpleIndexNameBuilder", "plain")])
+    {
+        Some(kind) if kind.text() == "plain" => name,
+        _ => {
+            let date = escapes(keys, &naming.word("dateFormat").unwrap_or_else(|| keys.fixed("yyyy-MM-dd")))?;
+            Node::scalar(format!("{}-{date}", name.text()), name.place())
+        }
+    };
+    let is_dated = has_time(index.text());
+    let documents =
+        [("ElasticSearchLogStashEventSerializer", "logstash"), ("ElasticSearchDynamicSerializer", "dynamic")];
+    Some(
+        keys.typed("elasticsearch")
+            .with("urls", keys.items(each(&hosts).map(url).collect()))
+            .with("balance", keys.fixed("round_robin"))
+            .with("index", index)
+            .with("index_time", is_dated.then(|| keys.fixed("header")))
+            .with("zone", is_dated.then(|| naming.word("timeZone")).flatten())
+            .with("mapping_type", keys.word("indexType").unwrap_or_else(|| keys.fixed("log")))
+            .with("document", keys.choice("serializer", &documents).unwrap_or_else(|| keys.fixed("logstash")))
+            .with("batch_size", keys.amount("batchSize", "")),
+    )
+}
+
+/// The gateways: those named, or else the usual port on each of ZooKeeper's hosts.
+fn gateways(keys: &Keys<'_>) -> Option<Node> {
+    let quorum = keys.word("zookeeperQuorum").unwrap_or_else(|| keys.fixed("localhost"));
+    if let Some(urls) = keys.word("restUrl") {
+        return keys.items(each(&urls).map(|url| Node::scalar(url, urls.place())).collect());
+    }
+    let urls: Vec<_> =
+        each(&quorum).map(|host| format!("http://{}:8080", host.split(':').next().unwrap_or(host))).collect();
+    let why = format!(
+        "Millrace writes HBase through its REST gateway, and looks for that at {}; `restUrl` names another",
+        urls.join(", ")
+    );
+    keys.warn(quorum.place(), why);
+    keys.items(urls.into_iter().map(|url| Node::scalar(url, quorum.place())).collect())
+}
+
+pub fn hbase(keys: &Keys<'_>) -> Option<Node> {
+    keys.inert(&["znodeParent", "enableWal", "coalesceIncrements", "timeout", "async.*", "maxConsecutiveFails"]);
+    if let Some(principal) = keys.word("kerberosPrincipal") {
+        return keys.refuse(
+            principal.place(),
+            "Millrace cannot log in to HBase's REST gateway by Kerberos",
+            "let the gateway log in, and remove the `kerberos` keys",
+        );
+    }
+    let (table, family) = (keys.required("table", Keys::word), keys.required("columnFamily", Keys::word));
+    let options = keys.typed("hbase").with("urls", gateways(keys)).with("table", table?).with("family", family?);
+    let (options, own) = (options.with("batch_size", keys.amount("batchSize", "")), keys.part("serializer"));
+    let or = |key: &str, default: &str| own.word(key).unwrap_or_else(|| keys.fixed(default));
+    let serializers = [
+        ("SimpleHbaseEventSerializer", "simple"),
+        ("SimpleHBase2EventSerializer", "simple"),
+        ("SimpleAsyncHbaseEventSerializer", "simple"),
+        ("RegexHbaseEventSerializer", "regex"),
+        ("RegexHBase2EventSerializer", "regex"),
+    ];
+    if !keys.has("serializer") || keys.choice("serializer", &serializers)?.text() == "simple" {
+        let suffixes = [("uuid", "uuid"), ("random", "uuid"), ("timestamp", "time"), ("nano", "time")];
+        let counter =
+            keys.map().with("row", or("incrementRow", "incRow")).with("column", or("incrementColumn", "iCol"));
+        let options =
+            options.with("row_prefix", or("rowPrefix", "default")).with("row_key", own.choice("suffix", &suffixes));
+        return Some(options.with("columns", or("payloadColumn", "pCol")).with("counter", counter));
+    }
+    own.word("charset").filter(|name| !name.text().replace('-', "").eq_ignore_ascii_case("utf8")).inspect(|name| {
+        keys.warn(name.place(), "bodies are read as UTF-8; give the source the charset instead");
+    });
+    let (regex, columns) = (own.text("regex").unwrap_or_else(|| keys.fixed("(.*)")), or("colNames", "payload"));
+    let flag = if own.is("regexIgnoreCase") == Some(true) { "(?i)" } else { "" };
+    let (key, names) = (own.number("rowKeyIndex").filter(|(index, _)| *index >= 0), columns.text().split(','));
+    if key.map(|(index, _)| index as usize) != names.clone().position(|name| name == "ROW_KEY") {
+        return keys.refuse(columns.place(), "`rowKeyIndex` must be the position of the column `ROW_KEY`, from 0", "");
+    }
+    Some(
+        options
+            .with("regex", Node::scalar(format!("{flag}{}", regex.text()), regex.place()))
+            .with("columns", keys.items(names.map(|name| Node::scalar(name, columns.place())).collect()))
+            .with("row_key", key.is_none().then(|| keys.fixed("time")))
+            .with("store_headers", own.flag("depositHeaders")),
+    )
+}
