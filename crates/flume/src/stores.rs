@@ -6,7 +6,7 @@ use crate::keys::Keys;
 use crate::sinks::has_time;
 
 fn each(list: &Node) -> impl Iterator<Item = &str> {
-    list.text().split(',').map(str::trim).filter(|item| !item.is_empty())
+    list.text().split([',', ';']).map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// Java's date letters as escapes.

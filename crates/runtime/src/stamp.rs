@@ -54,7 +54,7 @@ impl TimeRule {
 /// else the clock.
 pub struct Stamper {
     rule: Arc<TimeRule>,
-    pub(crate) resolver: Resolver,
+    pub resolver: Resolver,
     matcher: Matcher,
     pub now: Millis,
     /// Events that had to take the clock's time. For the caller to take.

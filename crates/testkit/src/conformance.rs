@@ -14,6 +14,8 @@ use millrace_topics::{
 
 use crate::ManualClock;
 
+const PATIENCE: Duration = Duration::from_secs(60);
+
 /// A kind of store under test.
 pub trait Harness {
     /// An empty store that tells the time by `clock`.
@@ -24,6 +26,10 @@ pub trait Harness {
     fn topic(&self) -> TopicConfig;
     /// Whether its events outlive the process.
     fn is_durable(&self) -> bool;
+    /// Whether a server keeps its topics, with limits of size and age that are that server's own.
+    fn is_remote(&self) -> bool {
+        false
+    }
 }
 
 /// A batch of these numbers as text, each with itself as its time.
@@ -88,13 +94,22 @@ impl Worker {
     /// Reads and commits all that its group has left of `a`.
     pub fn drain(&self) -> Vec<i64> {
         let (mut cursor, mut txn, mut numbers) = (self.cursor(&self.name), Txn::new(Role::Reader), Vec::new());
-        while let Some((delivery, lease)) = cursor.next(&mut txn).unwrap() {
-            numbers.extend(bodies(&delivery.batch));
-            txn.consume(lease);
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            while let Some((delivery, lease)) = cursor.next(&mut txn).unwrap() {
+                numbers.extend(bodies(&delivery.batch));
+                txn.ledger.done += delivery.batch.items() as u64;
+                txn.consume(lease);
+            }
+            self.commit(std::mem::replace(&mut txn, Txn::new(Role::Reader))).unwrap();
+            // A server hands out what it has a little later.
+            let report = self.store.report().unwrap();
+            if report.groups.iter().all(|group| group.group != self.name || group.partition > 0 || group.lag == 0) {
+                return numbers;
+            }
+            assert!(Instant::now() < deadline, "{report:?}");
+            self.waker.wait(PATIENCE / 600);
         }
-        txn.ledger.done = numbers.len() as u64;
-        self.commit(txn).unwrap();
-        numbers
     }
 
     /// What was done, lost and pending, if the ledger balances.
@@ -110,7 +125,9 @@ fn all(numbers: std::ops::Range<i64>) -> Vec<i64> {
 }
 
 fn lease(cursor: &mut dyn Cursor) -> (Vec<i64>, Lease) {
-    let (delivery, lease) = cursor.next(&mut Txn::default()).unwrap().expect("a batch");
+    let attempts = (0..6000).map(|attempt| std::thread::sleep(PATIENCE / 6000 * attempt.min(1)));
+    let (delivery, lease) =
+        attempts.filter_map(|()| cursor.next(&mut Txn::default()).unwrap()).next().expect("a batch");
     (bodies(&delivery.batch), lease)
 }
 
@@ -135,6 +152,11 @@ impl Case<'_> {
         self.worker("writer")
     }
 
+    /// Makes a topic full with one batch of ten events.
+    fn shrink(&self, topic: &mut TopicConfig, bytes: u64) {
+        if self.harness.is_remote() { topic.capacity = Some(10) } else { topic.max_size = Some(Size(bytes)) }
+    }
+
     fn worker(&self, name: &str) -> Worker {
         Worker::new(&self.store, name)
     }
@@ -149,7 +171,7 @@ impl Case<'_> {
 
 /// Panics at the first promise that the store breaks.
 pub fn check_store(harness: &mut dyn Harness) {
-    let cases: [fn(Case<'_>); 14] = [
+    let cases: [fn(Case<'_>); 11] = [
         each_group_gets_everything_in_order,
         every_kind_of_batch_comes_back_whole,
         a_transaction_takes_effect_whole_or_not_at_all,
@@ -157,18 +179,19 @@ pub fn check_store(harness: &mut dyn Harness) {
         only_an_unbroken_prefix_of_leases_is_stored,
         a_commit_wakes_the_readers,
         a_route_chooses_a_partition,
-        a_full_topic_waits_for_its_slowest_reader,
-        dropping_is_opt_in_and_counted,
-        retention_spares_unread_data,
         a_group_can_be_moved_by_offset_and_time,
         a_rename_keeps_positions_and_a_removal_pins_nothing,
         capacity_counts_unread_events_and_an_optional_write_never_waits,
         a_restart_keeps_state_and_accounts_for_every_event,
     ];
-    for case in cases {
+    let of_space: [fn(Case<'_>); 3] =
+        [a_full_topic_waits_for_its_slowest_reader, dropping_is_opt_in_and_counted, retention_spares_unread_data];
+    let is_remote = harness.is_remote();
+    for case in cases.into_iter().chain(of_space.into_iter().filter(|_| !is_remote)) {
         let clock = ManualClock::new();
-        let topic = TopicConfig { retention: Some(Retention::For(Span::seconds(3600))), ..harness.topic() };
-        case(Case { store: harness.create(clock.clone()), harness, clock, topic });
+        let (store, retention) =
+            (harness.create(clock.clone()), (!is_remote).then_some(Retention::For(Span::seconds(3600))));
+        case(Case { store, topic: TopicConfig { retention, ..harness.topic() }, harness, clock });
     }
 }
 
@@ -219,12 +242,13 @@ fn every_kind_of_batch_comes_back_whole(case: Case<'_>) {
         (&b"\xff\0"[..], -5, Some(&b"key"[..]), Some("1"), &shared)
     );
     assert_eq!((rows.columns().next().unwrap().get(2), control), (Value::Long(2), &mark));
-    // Offsets count records, and the ledger counts rows.
-    assert_eq!((read[2].origin.offset, case.worker("one").ledger()), (2, (0, 0, 4)));
+    // Offsets count records, and the ledger counts rows. What a server still holds can be counted only in records.
+    let pending = if case.harness.is_remote() { 3 } else { 4 };
+    assert_eq!((read[2].origin.offset, case.worker("one").ledger()), (2, (0, 0, pending)));
 }
 
 fn a_transaction_takes_effect_whole_or_not_at_all(case: Case<'_>) {
-    let writer = case.configure(|topic| topic.max_size = Some(Size(100)), &["one"]);
+    let writer = case.configure(|topic| case.shrink(topic, 100), &["one"]);
     writer.write(0..10).unwrap();
     let mut txn = Txn::new(Role::Source);
     ["b", "a"].into_iter().for_each(|topic| txn.write(topic, 0, &events(10..20)).unwrap());
@@ -344,10 +368,11 @@ fn a_group_can_be_moved_by_offset_and_time(case: Case<'_>) {
 }
 
 fn a_rename_keeps_positions_and_a_removal_pins_nothing(case: Case<'_>) {
-    let writer = case.configure(|topic| topic.max_size = Some(Size(1000)), &["old", "removed"]);
+    let writer = case.configure(|topic| case.shrink(topic, 1000), &["old", "removed"]);
     writer.write(0..10).unwrap();
     assert_eq!(case.worker("old").drain(), all(0..10));
-    let mut renamed = layout(&TopicConfig { max_size: Some(Size(1000)), ..case.topic.clone() }, &["new"]);
+    let mut renamed = layout(&case.topic, &["new"]);
+    renamed.topics.values_mut().for_each(|topic| case.shrink(topic, 1000));
     renamed.renamed_stages.push(("old".into(), "new".into()));
     case.store.configure(&renamed).unwrap();
     for batch in 1..20 {

@@ -2,6 +2,7 @@
 
 mod conformance;
 pub mod peers;
+pub mod servers;
 mod sim;
 
 use std::path::PathBuf;

@@ -27,7 +27,7 @@ const ZOOKEEPER: [&str; 3] = [
     "org.xerial.snappy:snappy-java:1.1.10.12",
 ];
 const PYTHON: [&str; 3] = ["facebook-scribe-py3==0.1.1", "thrift==0.25.0", "pylogbeat==2.1.0"];
-const NOBODY: u32 = 65534;
+pub(crate) const NOBODY: u32 = 65534;
 
 /// A port below the range that the system gives to outgoing connections, so that none takes it in the meantime.
 pub fn free_port() -> u16 {
@@ -60,7 +60,7 @@ pub fn tool(name: &str) -> Option<Command> {
     found.map(Command::new)
 }
 
-fn are_wanted() -> Option<()> {
+pub(crate) fn are_wanted() -> Option<()> {
     std::env::var_os("MILLRACE_PEERS").map(drop).or_else(|| {
         skipped("it needs a real peer; run `cargo xtask test`");
         None
@@ -75,7 +75,7 @@ pub fn succeed(command: &mut Command) {
 }
 
 /// The cache's folder for these packages, which `install` fills if that has not been done.
-fn cached(name: &str, packages: &[&str], install: impl FnOnce(&Path)) -> PathBuf {
+pub(crate) fn cached(name: &str, packages: &[&str], install: impl FnOnce(&Path)) -> PathBuf {
     let root =
         std::env::var_os("XDG_CACHE_HOME").map_or_else(|| std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
     let folder = root.join("millrace-peers").join(name);
@@ -89,7 +89,7 @@ fn cached(name: &str, packages: &[&str], install: impl FnOnce(&Path)) -> PathBuf
     folder
 }
 
-fn class_path(name: &str, artifacts: &[&str]) -> String {
+pub(crate) fn class_path(name: &str, artifacts: &[&str]) -> String {
     let folder = cached(name, artifacts, |folder| {
         let dependency = |artifact: &&str| {
             let parts = ["groupId", "artifactId", "version"].into_iter().zip(artifact.split(':'));
@@ -122,7 +122,7 @@ pub fn flume_class_path() -> String {
 }
 
 /// A small JVM that asks no name server, and has `home` for its user's folder.
-fn java(class_path: impl FnOnce() -> String, home: &Path) -> Option<Command> {
+pub(crate) fn java(class_path: impl FnOnce() -> String, home: &Path) -> Option<Command> {
     let (_, _, mut java) = (are_wanted()?, tool("mvn")?, tool("java")?);
     let hosts = home.join("hosts");
     std::fs::write(&hosts, format!("127.0.0.1 localhost {}\n", rustix::system::uname().nodename().to_string_lossy()))

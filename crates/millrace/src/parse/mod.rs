@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use millrace_codecs::Envelope;
 use millrace_model::options::suggest;
 use millrace_model::{Counts, Millis};
 use millrace_pipeline::{Entry, Pipeline, Place, Problem, Problems, Secrets};
@@ -68,14 +69,16 @@ fn table(entry: &Entry) -> Result<Bound, Problem> {
     Ok(Bound { schema: schema.map_err(|error| Problem::at(entry.place, error.0))?, table: Arc::new(table) })
 }
 
-fn source(entry: &Entry) -> Result<(Labels, LineOptions), Problem> {
+fn source(entry: &Entry) -> Result<(Labels, Option<Envelope>, LineOptions), Problem> {
     let mut options = entry.options();
-    let labels = options.take::<SourceOptions>()?.labels().map_err(|invalid| options.locate(invalid))?;
-    Ok((labels, options.take()?))
+    let common: SourceOptions = options.take()?;
+    Ok((common.labels().map_err(|invalid| options.locate(invalid))?, common.envelope, options.take()?))
 }
 
+type Reading = (Labels, Option<Envelope>, Lines);
+
 /// The chosen tables, and how to read lines for them. The other stages are not looked at.
-fn prepare(args: &ParseArgs, pipeline: &Pipeline, problems: &mut Problems) -> Option<(Vec<Bound>, Labels, Lines)> {
+fn prepare(args: &ParseArgs, pipeline: &Pipeline, problems: &mut Problems) -> Option<(Vec<Bound>, Reading)> {
     if pipeline.tables.is_empty() && !problems.has_errors() {
         problems.push(Problem::at(Place::default(), "there are no `tables` to apply"));
     }
@@ -86,9 +89,9 @@ fn prepare(args: &ParseArgs, pipeline: &Pipeline, problems: &mut Problems) -> Op
     let tables = chosen.into_iter().filter_map(|entry| problems.keep(table(entry))).collect();
     let entry =
         problems.keep(args.source.as_ref().map(|name| choose(&pipeline.sources, name, "source")).transpose())?;
-    let (labels, options) = problems.keep(entry.map(source).transpose())?.unwrap_or_default();
+    let (labels, envelope, options) = problems.keep(entry.map(source).transpose())?.unwrap_or_default();
     let located = |invalid| entry.map_or(Problem::at(Place::default(), ""), |entry| entry.options().locate(invalid));
-    Some((tables, labels, problems.keep(Lines::new(options).map_err(located))?))
+    Some((tables, (labels, envelope, problems.keep(Lines::new(options).map_err(located))?)))
 }
 
 pub fn parse(args: &ParseArgs) -> Result<ExitCode> {
@@ -96,7 +99,7 @@ pub fn parse(args: &ParseArgs) -> Result<ExitCode> {
         .load(Secrets::Read, |pipeline, problems| prepare(args, pipeline, problems))
         .map_err(Misuse)?;
     say(loaded.warnings);
-    let (tables, labels, lines) = loaded.value.context("the configuration could not be read")?;
+    let (tables, (labels, envelope, lines)) = loaded.value.context("the configuration could not be read")?;
     let format = args.format.unwrap_or(if io::stdout().is_terminal() || args.explain {
         RowFormat::Table
     } else {
@@ -113,6 +116,7 @@ pub fn parse(args: &ParseArgs) -> Result<ExitCode> {
         (Output::new(format, &tables), Structurer::default(), Counts::default());
     let (mut file, mut number, mut failures, mut last_id) = (String::new(), 1, 0, 0);
     let now: Millis = SystemClock.now();
+    let mut stamper = labels.stamper(now);
     let result = each_batch(&args.logs, &lines, &labels, |name, Piece { events, overlong }| {
         if file != name {
             (file, number) = (name.to_owned(), 1);
@@ -121,6 +125,8 @@ pub fn parse(args: &ParseArgs) -> Result<ExitCode> {
             say(format_args!("{name}:{number}: {}\n", lines.overlong_reason()));
         }
         number += overlong;
+        let events =
+            envelope.iter().fold(events, |events, envelope| envelope.open(&events, &mut stamper.resolver, now).events);
         let structured = structurer.apply(&tables, &events);
         if args.explain {
             explain::explain(&tables, &events, name, number, format == RowFormat::Json)?;

@@ -138,6 +138,35 @@ impl Site {
         self.finish(self.command(args).stdin(File::open(self.path("input")).unwrap()))
     }
 
+    /// What another program prints, given this input. It must succeed.
+    #[track_caller]
+    pub fn output(&self, command: Command, input: impl AsRef<[u8]>) -> String {
+        self.write("input", input);
+        self.finish(self.here(command).stdin(File::open(self.path("input")).unwrap())).expect(0).stdout
+    }
+
+    pub fn dead_letters(&self) -> Ran {
+        self.run("topic tail _dead -c m.yaml").expect(0)
+    }
+
+    /// Starts the pipeline and kills it, again and again, while `logs/a.log` grows from this line. Returns the next.
+    pub fn kill_while_writing(&self, mut next: usize, kills: usize, rng: &mut fastrand::Rng) -> usize {
+        for _ in 0..kills {
+            let (_daemon, before) = (self.start(), self.stage("sink:out")["done"].as_u64());
+            let mut write = |pause: u64| {
+                self.append("logs/a.log", numbered(next..next + 1500));
+                next += 1500;
+                std::thread::sleep(Duration::from_millis(pause));
+            };
+            self.wait_until("the sink is at work", || {
+                write(150);
+                self.stage("sink:out")["done"].as_u64() > before
+            });
+            (0..rng.u8(1..6)).for_each(|_| write(rng.u64(..60)));
+        }
+        next
+    }
+
     #[track_caller]
     pub fn once(&self) -> Ran {
         self.run("run -c m.yaml --once").expect(0).says(&["The ledger balances"])
@@ -244,6 +273,12 @@ pub fn assert_same(found: &str, expected: &str) {
         around(found),
         around(expected)
     );
+}
+
+pub fn sorted(text: &str) -> String {
+    let mut lines: Vec<&str> = text.split_inclusive('\n').collect();
+    lines.sort_unstable();
+    lines.concat()
 }
 
 /// Killed when it is dropped.

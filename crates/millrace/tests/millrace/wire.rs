@@ -66,6 +66,11 @@ pub fn zlib(bytes: &[u8]) -> Vec<u8> {
 
 /// A stand-in web server, which lets `answer` choose the status for each request's head and body.
 pub fn serve_http(answer: impl Fn(&str, &str) -> u16 + Send + 'static) -> u16 {
+    serve_bodies(move |head, body| (answer(head, body), "said".to_owned()))
+}
+
+/// The same, with a body for each answer.
+pub fn serve_bodies(answer: impl Fn(&str, &str) -> (u16, String) + Send + 'static) -> u16 {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
@@ -76,12 +81,9 @@ pub fn serve_http(answer: impl Fn(&str, &str) -> u16 + Send + 'static) -> u16 {
             let len = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0);
             let mut body = String::new();
             reader.take(len).read_to_string(&mut body).ok();
-            write!(
-                stream,
-                "HTTP/1.1 {} X\r\nConnection: close\r\nContent-Length: 4\r\n\r\nsaid",
-                answer(&head.join("\n"), &body)
-            )
-            .ok();
+            let (status, body) = answer(&head.join("\n"), &body);
+            write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+                .ok();
         }
     });
     port
