@@ -5,8 +5,13 @@ use crate::node::{Kind, Node};
 /// A list or a map that fits in this much goes on one line.
 const INLINE_MAX: usize = 80;
 
-fn scalar(node: &Node) -> String {
-    let text = node.written().unwrap_or(node.text());
+/// Text that only looks like a secret is kept from being read as one.
+fn value(node: &Node) -> String {
+    let plain = || node.text().replace("${env:", "${env:$}{env:").replace("${file:", "${env:$}{file:");
+    scalar(&node.written().map_or_else(plain, str::to_owned))
+}
+
+fn scalar(text: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "_-./".contains(c);
     if !text.is_empty() && text.chars().all(is_plain) && !text.starts_with('-') && !text.eq_ignore_ascii_case("null") {
         text.to_owned()
@@ -31,12 +36,12 @@ fn needs_escape(c: char) -> bool {
 fn inline(node: &Node) -> String {
     match &node.kind {
         Kind::Null => "{}".to_owned(),
-        Kind::Scalar(_) => scalar(node),
+        Kind::Scalar(_) => value(node),
         Kind::List(items) => format!("[{}]", items.iter().map(inline).collect::<Vec<_>>().join(", ")),
         Kind::Map(pairs) if pairs.is_empty() => "{}".to_owned(),
         Kind::Map(pairs) => {
             let pairs: Vec<_> =
-                pairs.iter().map(|(key, value)| format!("{}: {}", scalar(key), inline(value))).collect();
+                pairs.iter().map(|(key, value)| format!("{}: {}", scalar(key.text()), inline(value))).collect();
             format!("{{ {} }}", pairs.join(", "))
         }
     }
@@ -48,7 +53,7 @@ fn lines(node: &Node, open: usize) -> Vec<String> {
     match &node.kind {
         Kind::Map(pairs) => {
             for (key, value) in pairs {
-                let (short, key) = (inline(value), scalar(key));
+                let (short, key) = (inline(value), scalar(key.text()));
                 let is_block = match &value.kind {
                     Kind::Map(pairs) => !pairs.is_empty() && (open > 1 || short.len() > INLINE_MAX),
                     Kind::List(items) => short.len() > INLINE_MAX || items.iter().any(Node::is_map),

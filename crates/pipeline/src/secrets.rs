@@ -44,6 +44,8 @@ fn fill(text: &str, base: &Path) -> Result<String, String> {
         };
         let (name, after) = after.split_once('}').ok_or_else(|| format!("`${{{kind}:` is not closed with `}}`"))?;
         filled += &match kind {
+            // The way to write `${env:` as plain text.
+            "env" if name == "$" => name.to_owned(),
             "env" => std::env::var(name).map_err(|_| format!("the environment variable `{name}` is not set"))?,
             _ => {
                 let contents = std::fs::read_to_string(base.join(name))

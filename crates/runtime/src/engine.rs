@@ -156,7 +156,9 @@ impl Engine {
         let mut result = self.world.store.maintain();
         let Made { by_sources, by_clients } = self.made();
         let is_new = |topic: &String| !self.plan.layout.topics.contains_key(topic);
-        if result.is_ok() && by_sources.iter().chain(by_clients.keys()).any(is_new) {
+        // A client may ask anew for one that `topic forget` has deleted.
+        let is_missing = |topic: &String| self.world.store.clone().folder().shape(topic).is_none();
+        if result.is_ok() && (by_sources.iter().any(is_new) || by_clients.keys().any(is_missing)) {
             result = self.apply(self.plan.clone());
         }
         let mut live = self.live.lock();

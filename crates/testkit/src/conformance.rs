@@ -412,6 +412,7 @@ fn a_restart_keeps_state_and_accounts_for_every_event(case: Case<'_>) {
     writer.commit(txn).unwrap();
 
     let store = case.harness.restart(case.clock.clone());
+    drop((writer, reader, case.store));
     let (writer, reader) = (Worker::new(&store, "writer"), Worker::new(&store, "one"));
     assert_eq!(writer.state[&b"position"[..]], [20]);
     writer.write(20..30).unwrap();

@@ -2,6 +2,7 @@
 
 mod hop;
 mod input;
+mod kafka;
 mod process;
 mod programs;
 mod syslog;
@@ -71,6 +72,25 @@ pub fn run(options: &Options, binary: &Path) -> Result<()> {
         let each = agents.iter().map(|(agent, input)| (agent.name().to_owned(), input.lines())).collect();
         compare(Workload::Hop, options.runs, each, |at| agents[at].0.measure(agents[at].1, scratch.path()))?;
     }
+    if wanted(&Workload::Kafka) && kafka::can_run() {
+        let able: Vec<_> = programs.iter().filter(|program| program.has_kafka()).collect();
+        let each = able.iter().map(|program| (program.to_string(), input.lines())).collect();
+        compare(Workload::Kafka, options.runs, each, |at| kafka::ship(able[at], &input, scratch.path()))?;
+    }
+    for (size, batch) in
+        [("16 KiB", 16 << 10), ("1 MB", 1_000_000)].into_iter().filter(|_| wanted(&Workload::Port) && kafka::can_run())
+    {
+        let brokers = &[("Millrace", Some(binary)), ("Apache Kafka 4.4.0", None)][..if options.alone { 1 } else { 2 }];
+        let each = brokers.iter().map(|(name, _)| (name.to_string(), input.lines())).collect();
+        let measure =
+            |at: usize| kafka::Broker::start(brokers[at].1, scratch.path())?.produce_and_consume(&input, batch);
+        compare_phases(
+            &["produce", "consume"].map(|phase| format!("{phase}, batches of {size}")),
+            options.runs,
+            each,
+            measure,
+        )?;
+    }
     if wanted(&Workload::Backlog) {
         backlog(&programs[0], options, scratch.path())?;
     }
@@ -85,32 +105,45 @@ pub fn run(options: &Options, binary: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Prints a row for each program, which is given by its name and its number of lines. Millrace is the first.
 fn compare(
     workload: Workload,
     runs: u32,
     programs: Vec<(String, usize)>,
     measure: impl Fn(usize) -> Result<Usage>,
 ) -> Result<()> {
-    let mut results = vec![Vec::new(); programs.len()];
+    compare_phases(&[workload.to_string()], runs, programs, |at| Ok(vec![measure(at)?]))
+}
+
+/// Prints a row for each phase of a run and each program, which is given by its name and its number of lines. Millrace
+/// is the first.
+fn compare_phases(
+    phases: &[String],
+    runs: u32,
+    programs: Vec<(String, usize)>,
+    measure: impl Fn(usize) -> Result<Vec<Usage>>,
+) -> Result<()> {
+    let mut results = vec![vec![Vec::new(); programs.len()]; phases.len()];
     // In turns, so that a change in the machine's speed meets all alike.
-    for _ in 0..runs {
-        for (at, runs) in results.iter_mut().enumerate() {
-            runs.push(measure(at).with_context(|| format!("{workload}, {}", programs[at].0))?);
-        }
+    for at in (0..runs).flat_map(|_| 0..programs.len()) {
+        let usages = measure(at).with_context(|| format!("{}, {}", phases[0], programs[at].0))?;
+        results.iter_mut().zip(usages).for_each(|(phase, usage)| phase[at].push(usage));
     }
+    phases.iter().zip(&results).for_each(|(phase, results)| print_rows(phase, &programs, results));
+    Ok(())
+}
+
+fn print_rows(workload: &str, programs: &[(String, usize)], results: &[Vec<Usage>]) {
     let rates: Vec<f64> = results
         .iter()
-        .zip(&programs)
+        .zip(programs)
         .map(|(runs, (_, lines))| *lines as f64 / median(runs, |usage| usage.cpu))
         .collect();
     let fastest_peer = rates[1..].iter().copied().reduce(f64::max);
-    for (index, ((program, _), runs)) in programs.iter().zip(&results).enumerate() {
+    for (index, ((program, _), runs)) in programs.iter().zip(results).enumerate() {
         let ratio = fastest_peer.filter(|_| index == 0).map_or(String::new(), |peer| format!("{:.1}", rates[0] / peer));
         let (wall, peak) = (median(runs, |usage| usage.wall), median(runs, |usage| usage.peak_mib));
         println!("| {workload} | {program} | {:.0}k | {wall:.2} | {peak:.1} | {ratio} |", rates[index] / 1000.0);
     }
-    Ok(())
 }
 
 fn measure(program: &Program, workload: Workload, input: &Input, scratch: &Path) -> Result<Usage> {

@@ -106,18 +106,20 @@ impl Process {
         Ok(ticks / TICKS_PER_SECOND)
     }
 
+    /// Its work has ended just now.
+    pub fn mark_done(&mut self) {
+        self.wall = self.started.elapsed();
+    }
+
+    pub fn peak_mib(&self) -> Result<f64> {
+        let kib = |line: &str| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok();
+        Ok(self.proc("status")?.lines().find_map(kib).context("/proc gives no peak memory")? / 1024.0)
+    }
+
     /// Takes the figures, and ends the program.
     pub fn stop(mut self) -> Result<Usage> {
         self.check()?;
-        let status = self.proc("status")?;
-        let peak = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
-        let usage = Usage {
-            cpu: self.cpu()?,
-            wall: self.wall.as_secs_f64(),
-            peak_mib: peak.context("/proc gives no peak memory")? / 1024.0,
-        };
+        let usage = Usage { cpu: self.cpu()?, wall: self.wall.as_secs_f64(), peak_mib: self.peak_mib()? };
         kill_process(Pid::from_child(&self.child), Signal::TERM)?;
         self.child.wait()?;
         Ok(usage)

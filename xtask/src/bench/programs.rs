@@ -23,6 +23,10 @@ pub enum Workload {
     Syslog,
     /// Two Flume agents with file channels and Avro between them, beside Java Flume
     Hop,
+    /// A file to Apache Kafka
+    Kafka,
+    /// Producing and consuming on the Kafka port, beside Apache Kafka
+    Port,
     /// Millrace's memory with ten times the lines waiting
     Backlog,
     /// Memory while following an empty file
@@ -78,6 +82,18 @@ impl Program {
         }
     }
 
+    /// Whether it was built or installed with an output to Kafka.
+    pub fn has_kafka(&self) -> bool {
+        let module = |dir: std::fs::DirEntry| dir.path().join("rsyslog/omkafka.so").exists();
+        match self {
+            Self::Millrace(_) => true,
+            Self::FluentBit => {
+                self.executable().args(["-o", "kafka", "--help"]).output().is_ok_and(|output| output.status.success())
+            }
+            Self::Rsyslog => std::fs::read_dir("/usr/lib").into_iter().flatten().flatten().any(module),
+        }
+    }
+
     /// Empty if the program cannot be run.
     pub fn version(&self) -> String {
         let output = self.executable().arg(if matches!(self, Self::Rsyslog) { "-v" } else { "--version" }).output();
@@ -127,6 +143,11 @@ fn millrace(workload: Workload, input: &str, output: &str, port: u16) -> String 
     let source = format!("sources:\n  log: {{ type: tail, paths: ['{input}'] }}\n");
     let step = match workload {
         Workload::Ship => return format!("{source}sinks:\n  out: {{ type: file, from: log, path: '{output}' }}\n"),
+        Workload::Kafka => {
+            return format!(
+                "{source}sinks:\n  out: {{ type: kafka, from: log, brokers: '127.0.0.1:{port}', topic: log }}\n"
+            );
+        }
         Workload::Syslog => {
             let sink = format!(
                 "type: file, from: log, path: '{output}', line_prefix: '%Y-%m-%dT%H:%M:%S%z %{{host}} %{{app}} %{{pid}} '"
@@ -160,9 +181,16 @@ fn fluent_bit(workload: Workload, input: &str, output: &str, state: &str, port: 
         _ if workload.is_structured() => (tail + "\n parser six", "plain"),
         _ => (tail, "template\n template {log}"),
     };
+    let sink = match workload {
+        Workload::Kafka => format!(
+            "name kafka\n brokers 127.0.0.1:{port}\n topics log\n format raw\n raw_log_key log\n queue_full_retries 0\n \
+             rdkafka.queue.buffering.max.messages 10000000"
+        ),
+        _ => format!("name file\n file {output}\n workers 1\n format {format}"),
+    };
     format!(
         "[SERVICE]\n flush 0.1\n grace 1\n log_level warn\n parsers_file {state}/parsers\n[INPUT]\n {source}\n\
-         [OUTPUT]\n name file\n match *\n file {output}\n workers 1\n format {format}\n"
+         [OUTPUT]\n {sink}\n match *\n"
     )
 }
 
@@ -189,13 +217,27 @@ fn rsyslog(workload: Workload, input: &str, output: &str, state: &str, port: u16
             "",
         ),
     };
+    let (module, line, sink) = match workload {
+        Workload::Kafka => (
+            r#"module(load="omkafka")"#,
+            line.to_owned(),
+            format!(
+                r#"type="omkafka" broker=["127.0.0.1:{port}"] topic="log" confParam=["queue.buffering.max.messages=10000000"]"#
+            ),
+        ),
+        _ => (
+            module,
+            format!(r"{line}\n"),
+            format!(r#"type="omfile" file="{output}" ioBufferSize="256k" flushOnTXEnd="on""#),
+        ),
+    };
     format!(
         r#"global(workDirectory="{state}" maxMessageSize="8k" net.enableDNS="off")
 {module}
-template(name="line" type="string" string="{line}\n")
+template(name="line" type="string" string="{line}")
 ruleset(name="main" {parser} queue.type="FixedArray" queue.size="{queue}" queue.dequeueBatchSize="{batch}" queue.workerThreads="1") {{
   {action}
-  action(type="omfile" file="{output}" template="line" ioBufferSize="256k" flushOnTXEnd="on")
+  action({sink} template="line")
 }}
 {source}
 "#

@@ -89,7 +89,7 @@ impl SinkType for Hbase {
         let regex = regex.transpose().map_err(|invalid| invalid.within("regex"))?;
         let columns = options.columns.clone().map_or_else(|| vec!["payload".to_owned()], |columns| columns.0);
         let (groups, keys) = (
-            regex.as_ref().map_or(1, |regex| regex.group_names().len() - 1),
+            regex.as_ref().map_or(1, |regex| regex.group_names().len()),
             columns.iter().filter(|name| *name == ROW_KEY).count(),
         );
         let is_for_events = options.regex.is_some() || options.columns.is_some() || options.store_headers;

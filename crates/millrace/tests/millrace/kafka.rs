@@ -310,8 +310,8 @@ tables:
     ));
     site.once();
     let keys = [
-        "data_increment_data.log.millrace.raw.heartbeat_table.1.host1.0.1513490250877.wh_placeholder",
-        "data_increment_heartbeat.log.millrace.raw.heartbeat_table.1.0.0.1513490280000|1513490280000|ok.wh_placeholder",
+        "data_increment_data.log.millrace.raw.heartbeat_table.0.host1.0.1513490250877.wh_placeholder",
+        "data_increment_heartbeat.log.millrace.raw.heartbeat_table.0.host1.0.1513490280000|1513490280000|ok.wh_placeholder",
     ];
     assert_eq!(read(kafka, "heartbeat.result -f %k\n").lines().collect::<Vec<_>>(), keys);
     let message = json_lines(&read(kafka, "heartbeat.result")).remove(0);

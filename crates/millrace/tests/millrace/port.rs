@@ -77,6 +77,10 @@ fn kcat_produces_with_every_codec_a_stage_reads_it_and_it_comes_back_as_it_lies(
     assert_same(&port.read("-t made"), &numbered(0..100_000));
     assert_same(&port.read("-t made -o -1234"), &numbered(98_766..100_000));
     assert!(site.output(port.kcat("-L"), "").contains("topic \"new\" with 1 partitions"));
+    site.run("topic forget made -c m.yaml").expect(1);
+    site.run("topic forget new -c m.yaml").expect(0);
+    site.output(port.kcat("-P -t new"), "again\n");
+    assert_eq!(port.read("-t new -f %o,%s"), "0,again");
 }
 
 #[test]
@@ -90,7 +94,7 @@ tables: { t: { from: app, steps: [{ pattern: '{} {word}' }] } }";
     port.site.wait_until("the table is filled", || port.site.stage("tables:app")["done"] == 2);
     let second = port.read("-t app -o s@1767225601000 -f %o|%T|%s|%h");
     assert!(second.starts_with("1|1767225605000|2026-01-01T00:00:05Z two|") && second.contains("host=h"), "{second}");
-    assert_eq!(port.read("-t t -f %k"), "data_increment_data.log.millrace.app.t.1.h.0.1767225600000.wh_placeholder");
+    assert_eq!(port.read("-t t -f %k"), "data_increment_data.log.millrace.app.t.0.h.0.1767225600000.wh_placeholder");
     let tuple = &json_lines(&port.read("-t t"))[0]["payload"][1]["tuple"];
     assert_eq!([&tuple[1], &tuple[4]], [&json!("2026-01-01 08:00:05.000"), &json!("two")]);
     port.site.write("input", "x\n");

@@ -48,7 +48,8 @@ impl Kafka {
         let (home, [port, secured_port, controller]) = (Home::new(), [(); 3].map(|()| free_port()));
         let (mut format, _, ()) = (java(kafka_class_path, &home.0)?, tool("kcat")?, certificates(&home.0)?);
         let (secured, module) = ("listener.name.sasl_ssl", "sasl.jaas.config=org.apache.kafka.common.security");
-        let settings = kafka_settings(port, controller).replace("listeners=", &format!("listeners=SASL_SSL://127.0.0.1:{secured_port},"))
+        let settings = kafka_settings(port, controller)
+            .replace("listeners=", &format!("listeners=SASL_SSL://127.0.0.1:{secured_port},"))
             + &format!(
                 "listener.security.protocol.map=SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT
 ssl.keystore.type=PEM\nssl.keystore.location=server.pem\nsasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512

@@ -110,7 +110,12 @@ impl Writer {
 
     pub fn forget(&mut self, name: &str) -> Result<(), StoreError> {
         let groups = self.layout.members.iter().map(|(group, _)| group);
-        if self.layout.stages.iter().chain(&self.layout.topics).chain(groups).any(|listed| listed == name) {
+        // No configuration names a topic that a Kafka client has made, unless a stage reads it.
+        let is_unread = |incarnation: u64| self.layout.pins.iter().all(|(_, read, _)| *read != incarnation);
+        let is_loose =
+            self.topics.get(name).is_some_and(|topic| topic.settings.by_client && is_unread(topic.incarnation));
+        if !is_loose && self.layout.stages.iter().chain(&self.layout.topics).chain(groups).any(|listed| listed == name)
+        {
             return Err(StoreError::Refused(format!(
                 "`{name}` is part of the pipeline; remove it from the configuration first"
             )));
