@@ -77,7 +77,7 @@ fn kcat_produces_with_every_codec_a_stage_reads_it_and_it_comes_back_as_it_lies(
     assert_same(&port.read("-t made"), &numbered(0..100_000));
     assert_same(&port.read("-t made -o -1234"), &numbered(98_766..100_000));
     assert!(site.output(port.kcat("-L"), "").contains("topic \"new\" with 1 partitions"));
-    site.run("topic forget made -c m.yaml").expect(1);
+    site.run("topic forget made -c m.yaml").expect(2);
     site.run("topic forget new -c m.yaml").expect(0);
     site.output(port.kcat("-P -t new"), "again\n");
     assert_eq!(port.read("-t new -f %o,%s"), "0,again");
