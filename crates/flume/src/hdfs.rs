@@ -70,6 +70,12 @@ pub fn sink(agent: &Keys<'_>, keys: &Keys<'_>) -> Option<Node> {
         .with("every", limit("rollInterval", 30, "s"))
         .with("events", Some(limit("rollCount", 10, "")).filter(|count| count.text() != "0"))
         .with("idle", own.amount("idleTimeout", "s"));
+    if !own.has("rollSize") || !own.has("rollCount") {
+        keys.warn(
+            keys.place,
+            "by Flume's defaults a file is closed at 1 KiB or 10 events; set `hdfs.rollSize` and `hdfs.rollCount`",
+        );
+    }
     let scheme = path.text().split_once(":/").map(|(scheme, _)| scheme.to_lowercase());
     let is_dated = has_time(&path.text().replace("%2F", "")) || has_time(prefix.text());
     let in_use_suffix = own.word("inUseSuffix");

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use millrace_model::options::{fits, nearest, resolve_path};
-use millrace_pipeline::{Node, Place, Problem};
+use millrace_pipeline::{Node, Place, Problem, is_secret};
 
 use crate::Environment;
-use crate::properties::{Property, is_secret};
+use crate::properties::Property;
 use crate::substitute::Lookups;
 
 /// What a translation has found so far.

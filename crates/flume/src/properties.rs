@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use millrace_pipeline::{Place, Problem};
+use millrace_pipeline::{Place, Problem, is_secret};
 
 const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
 
@@ -23,11 +23,6 @@ pub struct Properties {
     /// Each file's name, and its text with no secret in it.
     files: Vec<(String, String)>,
     pub(crate) problems: Vec<Problem>,
-}
-
-pub(crate) fn is_secret(key: &str) -> bool {
-    let key = key.to_lowercase();
-    ["password", "passwd", "secret", "token", "jaas", "credential"].iter().any(|word| key.contains(word))
 }
 
 /// Hides a URL's login and parameters.

@@ -14,13 +14,16 @@ fn escapes(keys: &Keys<'_>, format: &Node) -> Option<String> {
     let letters = [("%", "%%"), ("yyyy", "%Y"), ("yy", "%y"), ("MM", "%m"), ("dd", "%d"), ("HH", "%H"), ("mm", "%M")];
     let (mut rest, mut escapes) = (format.text(), String::new());
     while let Some(c) = rest.chars().next() {
-        let (java, own) = match letters.iter().find(|(java, _)| rest.starts_with(java)) {
+        let (java, own) = match letters
+            .iter()
+            .find(|(java, _)| rest.strip_prefix(java).is_some_and(|after| c == '%' || !after.starts_with(c)))
+        {
             Some(known) => *known,
             None if !c.is_ascii_alphabetic() => (&rest[..c.len_utf8()], &rest[..c.len_utf8()]),
             None => {
                 return keys.refuse(
                     format.place(),
-                    format!("the letter `{c}` is not supported here"),
+                    format!("this run of `{c}` is not supported here"),
                     "use yyyy, yy, MM, dd, HH and mm",
                 );
             }
@@ -31,12 +34,13 @@ fn escapes(keys: &Keys<'_>, format: &Node) -> Option<String> {
 }
 
 pub fn elasticsearch(keys: &Keys<'_>) -> Option<Node> {
-    keys.inert(&["clusterName", "client"]);
+    keys.inert(&["clusterName"]);
+    let is_rest = keys.word("client").is_some_and(|client| client.text().eq_ignore_ascii_case("rest"));
     let hosts = keys.required("hostNames", Keys::word)?;
     let url = |host: &str| {
-        let url = match host.rsplit_once(':') {
+        let url = match host.rsplit_once(':').filter(|_| !host.ends_with(']')) {
             _ if host.contains("://") => host.to_owned(),
-            Some((name, port)) if port.len() == 4 && port.starts_with("93") => {
+            Some((name, port)) if !is_rest && port.len() == 4 && port.starts_with("93") => {
                 keys.warn(hosts.place(), format!("{port} is a port for Java clients; HTTP's 92{} is used", &port[2..]));
                 format!("http://{name}:92{}", &port[2..])
             }

@@ -47,9 +47,16 @@ impl Config {
         let document =
             roxmltree::Document::parse_with_options(text.trim_start(), options).map_err(|error| wrong(&error))?;
         for node in document.descendants() {
-            let part = |name: &str| node.children().find(|child| child.has_tag_name(name))?.text().map(str::trim);
+            let part = |name: &str| {
+                let texts =
+                    node.children().find(|child| child.has_tag_name(name)).into_iter().flat_map(|part| part.children());
+                let text: String = texts.filter(|text| text.is_text()).filter_map(|text| text.text()).collect();
+                node.attribute(name).unwrap_or(text.trim()).to_owned()
+            };
             match (node.tag_name().name(), node.attribute("href")) {
-                ("property", _) => self.0.extend(part("name").map(String::from).zip(part("value").map(String::from))),
+                ("property", _) => {
+                    self.0.extend(Some((part("name"), part("value"))).filter(|(_, value)| !value.is_empty()))
+                }
                 ("include", _) if depth >= DEPTH_MAX => return Err(wrong(&"it includes itself").into()),
                 ("include", Some(other)) => {
                     let other = path.with_file_name("").join(other.strip_prefix("file://").unwrap_or(other));
@@ -64,12 +71,17 @@ impl Config {
         Ok(())
     }
 
-    /// Fills in `${other.property}` and `${env.NAME}`.
+    /// Fills in `${other.property}` and `${env.NAME}`, which may end in `:-DEFAULT`.
     fn expand(&self, value: &str) -> String {
         let once = |value: &String| {
             let (before, rest) = value.split_once("${").filter(|_| value.len() < VALUE_MAX)?;
             let (name, after) = rest.split_once('}')?;
-            let found = name.strip_prefix("env.").map_or(self.0.get(name).cloned(), |name| std::env::var(name).ok())?;
+            let variable = |name: &str| {
+                let (name, default) =
+                    name.split_once('-').map_or((name, None), |(name, default)| (name, Some(default.to_owned())));
+                std::env::var(name.trim_end_matches(':')).ok().filter(|value| !value.is_empty()).or(default)
+            };
+            let found = name.strip_prefix("env.").map_or(self.0.get(name).cloned(), variable)?;
             Some(format!("{before}{found}{after}"))
         };
         std::iter::successors(Some(value.to_owned()), once).take(DEPTH_MAX).last().unwrap_or_default()
@@ -102,7 +114,7 @@ mod tests {
         let property =
             |name: &str, value: &str| format!("<property><name> {name}\r\n</name><value>{value}</value></property>");
         let include = r#"<xi:include xmlns:xi="http://www.w3.org/2001/XInclude" href="more.xml"/>"#;
-        let core = property("fs.default.name", "hdfs://${host}:8020");
+        let core = property("fs.default.name", "<!-- ours -->hdfs://${host}:${env.NO_SUCH_PORT:-8020}");
         write(
             "core-site.xml",
             &format!("\u{feff}<?xml version=\"1.0\"?>\r\n<configuration>{core}{include}</configuration>"),
@@ -111,7 +123,10 @@ mod tests {
             "more.xml",
             &format!("<configuration>{}{}</configuration>", property("host", "nn"), property("a", "${a}")),
         );
-        write("hdfs-site.xml", &format!("<configuration>{}</configuration>", property("dfs.blocksize", "64M")));
+        write(
+            "hdfs-site.xml",
+            &format!("<configuration>{}</configuration>", r#"<property name="dfs.blocksize" value="64M"/>"#),
+        );
         let config = Config::load(Some(dir.path()), &[("host".into(), "other".into())]).unwrap();
         assert_eq!(config.get("fs.defaultFS"), Some("hdfs://other:8020"));
         assert_eq!(config.number("dfs.blocksize").unwrap(), Some(64 << 20));

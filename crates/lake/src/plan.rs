@@ -14,7 +14,7 @@ use crate::container::{Container, Kind};
 use crate::hadoop::Config;
 use crate::options::{FileOptions, Hdfs};
 use crate::place::{self, Place};
-use crate::sink::{LakeSink, Limits, Naming};
+use crate::sink::{LakeSink, Limits, Naming, is_too_long};
 use crate::volume::{Bucket, Cluster, Local, S3Access, Volume, VolumeKind};
 
 /// Ends the pattern of a file's name, so that an empty prefix is a name too.
@@ -49,6 +49,11 @@ impl LakePlan {
         let paths = |base: &Path| Paths::new(&stem, escapes.clone(), output.zone(), base);
         let paths = paths(base).and_then(|local| Ok([local, paths("/".as_ref())?]));
         let paths = paths.map_err(|invalid| invalid.or_within("path"))?;
+        if is_too_long(&paths[0].example()) {
+            return Err(Invalid::new("a path has up to 3000 bytes, and each of its names up to 200").within("path"));
+        } else if files.timeout.is_some_and(|timeout| timeout.millis() == 0) {
+            return Err(Invalid::new("no call can be answered in no time").within("timeout"));
+        }
         (output.zone_is_used, output.has_container) = (paths[0].has_time(), true);
         let encoder = output.encoder(inputs)?;
         let is_shaped = encoder.prefix.is_some() || encoder.omits_newline || encoder.system_columns;
@@ -93,12 +98,20 @@ impl LakePlan {
         };
         let config = Config::load(own.config_dir.as_deref(), &own.properties.0)?;
         let place = match (place, config.get("fs.defaultFS")) {
+            (Place::Default, Some(url)) if url.contains("${") => {
+                return Err(format!("Hadoop's `fs.defaultFS` is `{url}`, whose variable is not set").into());
+            }
             (Place::Default, Some(url)) if url.contains(":/") => {
                 place::split(url).map_err(|invalid| format!("in Hadoop's `fs.defaultFS`: {invalid}"))?.0
             }
             (Place::Default, Some(host)) if host != "local" => Place::Hdfs(format!("hdfs://{host}")),
             (place, _) => place,
         };
+        if own.kerberos.is_some() && config.get("hadoop.security.authentication").is_none_or(|way| way == "simple") {
+            context
+                .monitor
+                .notice("kerberos", "`kerberos` is not used, since Hadoop's configuration does not ask for it");
+        }
         Ok(match place {
             Place::Default => {
                 let why =

@@ -23,8 +23,10 @@ pub struct Recovery {
 fn settle(volume: &dyn Volume, record: &Record, monitor: &Monitor) -> Result<bool, Failure> {
     let settled = volume.settle(record)?;
     if let Settled::Short(bytes) = settled {
-        let why =
-            format!("{} has lost {bytes} bytes that were synced to it; `topic seek` can send them again", record.open);
+        let why = format!(
+            "{} was cut or deleted while it was open, and {bytes} bytes are lost; `topic seek` can send them again",
+            record.open
+        );
         monitor.fault(&format!("short {}", record.open), &why);
     }
     Ok(settled != Settled::NotYet)

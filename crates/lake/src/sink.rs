@@ -24,6 +24,11 @@ const TRIES: usize = 16;
 /// What a sink's open files may take in the data folder before the largest is uploaded.
 const STAGED_MAX: u64 = 1 << 30;
 
+/// Leaves room for the rest of a file's name.
+pub fn is_too_long(stem: &str) -> bool {
+    stem.len() > 3000 || stem.split('/').any(|part| part.len() > 200)
+}
+
 #[derive(Clone)]
 pub struct Naming {
     pub ending: String,
@@ -119,15 +124,16 @@ impl LakeSink {
 
     /// The inner error is why no file can have this path.
     fn create(&mut self, stem: &str, now: Millis) -> Result<Result<OpenFile, String>, Failure> {
-        if stem.len() > 3000 || stem.split('/').any(|part| part.len() > 200) {
+        if is_too_long(stem) {
             return Ok(Err("it is too long".to_owned()));
         }
         if self.open.len() >= self.paths.max_open {
             let oldest = self.open.iter().min_by_key(|(_, file)| file.used).map(|(stem, _)| stem.clone());
             self.closing.extend(oldest.and_then(|stem| self.open.remove(&stem)));
         }
-        for _ in 0..TRIES {
-            self.last_number = now.max(self.last_number + 1);
+        for attempt in 0..TRIES {
+            // Sinks that have met at one number must part.
+            self.last_number = now.max(self.last_number + 1) + fastrand::i64(0..1 << attempt);
             let mut record = self.naming.record(self.volume.kind(), stem, self.last_number);
             self.checkpoint.save(&record.key(), Some(record.stored()))?;
             let created = self.volume.create(&record);
@@ -154,6 +160,12 @@ impl LakeSink {
             }
         }
         Err(format!("every name that was tried for {stem} is taken").into())
+    }
+
+    /// Whether a path that cannot be is the event's fault.
+    fn is_up_to_headers(&self) -> Result<bool, Failure> {
+        let root = self.paths.root();
+        Ok(self.paths.has_headers() && !self.volume.is_blocked(&root[..root.rfind('/').unwrap_or(0).max(1)])?)
     }
 
     /// Adds events or rows to a file, and returns how many it took. One that is full is put aside.
@@ -213,7 +225,7 @@ impl Sink for LakeSink {
                     Ok(_) if self.closing.len() >= CLOSING_MAX || started.elapsed() > WRITE_TIME => return Ok(written),
                     Ok((stem, None)) => match self.create(stem, now) {
                         Ok(Ok(file)) => Ok((stem, file)),
-                        Ok(Err(why)) if self.paths.has_headers() => {
+                        Ok(Err(why)) if self.is_up_to_headers()? => {
                             Err(format!("its headers give a path that cannot be: {why}"))
                         }
                         Ok(Err(why)) => {

@@ -73,6 +73,10 @@ pub trait Fs: Send + Sync {
     fn remove_dir(&self, dir: &Path) -> io::Result<()>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Like `rename`, but it fails if the new name is taken.
+    fn rename_to_new(&self, from: &Path, to: &Path) -> io::Result<()> {
+        rename_unless_seen(self, from, to)
+    }
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn space(&self, path: &Path) -> io::Result<Space>;
     /// Locks a file until the result is dropped or the process ends. `None` if another holder has it.
@@ -193,6 +197,10 @@ impl File for OsFile {
     }
 }
 
+fn rename_unless_seen(fs: &(impl Fs + ?Sized), from: &Path, to: &Path) -> io::Result<()> {
+    if_exists(fs.stat(to))?.map_or_else(|| fs.rename(from, to), |_| Err(at(to)(io::ErrorKind::AlreadyExists.into())))
+}
+
 impl Fs for OsFs {
     fn open(&self, path: &Path, mode: Open) -> io::Result<Box<dyn File>> {
         let mut options = std::fs::File::options();
@@ -232,6 +240,15 @@ impl Fs for OsFs {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         std::fs::rename(from, to).map_err(at(from))
+    }
+
+    fn rename_to_new(&self, from: &Path, to: &Path) -> io::Result<()> {
+        use rustix::fs::{CWD, RenameFlags};
+        match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+            // NFS has no such flag.
+            Err(rustix::io::Errno::INVAL) => rename_unless_seen(self, from, to),
+            renamed => renamed.map_err(|errno| at(from)(errno.into())),
+        }
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

@@ -35,7 +35,7 @@ fn dbus(export: &str, config: &ConfigFile, name: Option<&str>) -> Result<ExitCod
 pub fn convert(args: &ConvertArgs) -> Result<ExitCode> {
     let config = ConfigFile::open(args.file.as_deref().unwrap_or("-".as_ref()));
     let (text, ..) = encoding_rs::UTF_8.decode(config.bytes().map_err(Misuse)?);
-    if text.trim_start().starts_with(['[', '{']) {
+    if text.trim_start().starts_with(['[', '{']) || text.contains("\"ruleTypeName\"") {
         return dbus(&text, &config, args.name.as_deref());
     }
     let Some(file) = FlumeFile::recognise(&config, true, &args.surroundings)? else { return Ok(ExitCode::FAILURE) };

@@ -20,7 +20,7 @@ use crate::node::Kind;
 pub use crate::node::{Node, Place};
 pub use crate::options::Options;
 pub use crate::problem::{Problem, Problems, Severity};
-pub use crate::secrets::Secrets;
+pub use crate::secrets::{Secrets, is_secret};
 
 const SECTIONS: [&str; 4] = ["topics", "sources", "tables", "sinks"];
 /// Reserved, so that a file written for a later release is refused with the true cause.

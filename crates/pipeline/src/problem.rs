@@ -93,7 +93,12 @@ impl Problems {
 
     /// Each problem with its line of the file, in the file's order.
     pub fn render(&self, file: &str, bytes: &[u8]) -> String {
-        self.render_files(&[(file.to_owned(), encoding_rs::UTF_8.decode(bytes).0.into_owned())])
+        let text = encoding_rs::UTF_8.decode(bytes).0;
+        let shown = |(line, number): (&str, usize)| {
+            let is_meant = self.0.iter().any(|problem| problem.place.line == number);
+            (if is_meant && line.len() < 1 << 16 { crate::secrets::masked(line) } else { String::new() }) + "\n"
+        };
+        self.render_files(&[(file.to_owned(), text.lines().zip(1..).map(shown).collect())])
     }
 
     /// The same for several files, given by name and text, whose lines were numbered in one run.

@@ -13,6 +13,39 @@ pub enum Secrets {
     EnvironmentOnly,
 }
 
+/// Whether a key's name says that its value is not to be shown.
+pub fn is_secret(key: &str) -> bool {
+    let key = key.to_lowercase();
+    ["password", "passwd", "secret", "token", "jaas", "credential", "authorization"]
+        .iter()
+        .any(|word| key.contains(word))
+}
+
+/// A line of YAML with a star for each character of a secret that is written out in it.
+pub(crate) fn masked(line: &str) -> String {
+    let mut hidden = Vec::new();
+    for (colon, _) in line.match_indices(':') {
+        let (key, rest) = (line[..colon].rsplit([' ', '{', ',']).next().unwrap_or_default(), &line[colon + 1..]);
+        let (value, start) = (rest.trim_start(), line.len() - rest.trim_start().len());
+        let closer = |closer: char| value[1..].find(closer).map_or(value.len(), |at| at + 2);
+        if let Some(url) = rest.strip_prefix("//").and_then(|url| url.split([' ', '"', '\'']).next()) {
+            hidden.extend(url.rfind('@').filter(|at| !url[..*at].contains("${")).map(|at| colon + 3..colon + 3 + at));
+        } else if (is_secret(key) || key == "users")
+            && rest.starts_with(' ')
+            && !value.trim_start_matches(['"', '\'']).starts_with("${")
+        {
+            let len = match value.chars().next() {
+                Some(quote @ ('"' | '\'')) => closer(quote),
+                Some('{') => closer('}'),
+                _ if line[..colon].contains('{') => value.find([',', '}']).unwrap_or(value.len()),
+                _ => value.len(),
+            };
+            hidden.push(start..start + len);
+        }
+    }
+    line.char_indices().map(|(at, c)| if hidden.iter().any(|range| range.contains(&at)) { '*' } else { c }).collect()
+}
+
 pub fn substitute(node: &mut Node, base: &Path, secrets: Secrets, problems: &mut Problems) {
     match &mut node.kind {
         Kind::Null => {}
@@ -56,4 +89,15 @@ fn fill(text: &str, base: &Path) -> Result<String, String> {
         rest = after;
     }
     Ok(filled + rest)
+}
+
+#[test]
+fn a_line_is_shown_without_its_secrets() {
+    let line =
+        r#"a: { url: "s3://id:s/é@b", secretkey: x y, password: 'a,b', users: { u: p }, token: "${env:T}", n: 1 }"#;
+    assert_eq!(
+        masked(line),
+        r#"a: { url: "s3://******@b", secretkey: ***, password: *****, users: ********, token: "${env:T}", n: 1 }"#
+    );
+    assert_eq!(masked("  password: a,b"), "  password: ***");
 }

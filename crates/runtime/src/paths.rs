@@ -136,7 +136,7 @@ impl Paths {
             }
             let refusal = match filled {
                 _ if !is_strict => None,
-                Err(name) => Some(format!("it has no header `{name}`, which its path needs")),
+                Err(name) => Some(format!("its path needs the header `{name}`, which is missing or empty")),
                 Ok(()) if time.is_none() => Some(NO_STAMP.to_owned()),
                 Ok(()) => None,
             };

@@ -107,7 +107,7 @@ impl Line<'_> {
             }
             "regexExtract" => json!({ "regex_extract": { "column": column, "regex": text } }),
             "jsonPath" => {
-                let path = if text.starts_with('$') { text } else { format!("$.{text}") };
+                let path = standard_path(&text);
                 json!({ "json_path": { "column": column, "path": path } })
             }
             _ => {
@@ -115,6 +115,21 @@ impl Line<'_> {
                 json!({ "flatten_json_array": { "column": column, "path": path } })
             }
         })
+    }
+}
+
+/// Jayway's JSONPath needs no `$`, and takes any name after a dot.
+fn standard_path(path: &str) -> String {
+    let path = if path.starts_with('$') { path.to_owned() } else { format!("$.{path}") };
+    let part = |part: &str| {
+        let (name, rest) = part.split_at(part.find('[').unwrap_or(part.len()));
+        let is_plain = name.chars().all(|c| c.is_alphanumeric() || "_*".contains(c))
+            && !name.starts_with(|c: char| c.is_ascii_digit());
+        if is_plain { format!(".{part}") } else { format!("[{}]{rest}", json!(name)) }
+    };
+    match path.contains(['?', '(', '\'', '"']) || path.contains("..") {
+        true => path,
+        false => path.split('.').take(1).map(String::from).chain(path.split('.').skip(1).map(part)).collect(),
     }
 }
 
@@ -157,8 +172,10 @@ fn steps(operator: &str, lines: &[Line<'_>], mut warn: impl FnMut(&str)) -> Resu
         }
         // Every line counts the columns as they were before the first.
         ("split" | "regexExtract", _) => {
-            let lines = by_position(lines)
-                .map_or(lines.to_vec(), |placed| placed.into_iter().rev().map(|(_, line)| line).collect());
+            let mut lines = lines.to_vec();
+            lines.sort_by_key(|line| {
+                line.scope().parse::<i32>().map(|at| (at < 0, std::cmp::Reverse(at.unsigned_abs()))).ok()
+            });
             return lines.iter().map(|line| line.step(operator)).collect();
         }
         ("trim" | "replace" | "subString" | "concat" | "prefixOrAppend" | "jsonPath" | "flattenJsonArray", _) => {

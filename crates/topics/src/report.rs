@@ -99,6 +99,9 @@ pub struct DiskReport {
     pub keep_free: u64,
     /// Files of damaged or foreign data, kept for a person to look at.
     pub set_aside: Vec<String>,
+    /// By stage, the bytes that wait in the folder to be uploaded.
+    #[serde(default)]
+    pub staged: std::collections::BTreeMap<String, u64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -21,17 +21,17 @@ use super::document::{Document, write_row};
 use super::identified;
 use super::rest::{Call, REQUEST_BYTES, Rest, RestOptions, Sent, Servers};
 
-/// What a refusal with status 400 says if it is about the index, and not about the document.
-const ABOUT_THE_INDEX: [&str; 8] = [
+/// The kinds of refusal with status 400 that are about the index, and not about the document.
+const ABOUT_THE_INDEX: [&str; 6] = [
     "index_closed_exception",
     "index_creation_exception",
     "validation_exception",
     "resource_already_exists_exception",
     "invalid_index_template_exception",
-    "no write index",
-    "pipeline with id",
-    "has more than one index",
+    "routing_missing_exception",
 ];
+/// The same by the start of the reason. The rest of a reason may quote the document, which must not decide.
+const REASONS: [&str; 3] = ["no write index", "pipeline with id", "Alias ["];
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct ElasticsearchOptions {
@@ -147,7 +147,7 @@ fn explain(error: &Value) -> String {
 }
 
 impl Bulk {
-    /// A user who may only write is not told the version, and is taken to have a new one.
+    /// A user who may only write is not told the version, and is taken to have a new one until it asks for a type.
     fn has_types(&mut self, rest: &mut Rest) -> Result<bool, Failure> {
         if let Some(known) = self.has_types {
             return Ok(known);
@@ -158,19 +158,21 @@ impl Bulk {
         let major =
             about["version"]["number"].as_str().and_then(|number| number.split('.').next()?.parse::<u32>().ok());
         let has_types = major.is_some_and(|major| major < 7) && about["version"]["distribution"].is_null();
-        if !has_types && self.options.mapping_type.is_some() {
+        if !has_types && major.is_some() && self.options.mapping_type.is_some() {
             self.context.monitor.notice("mapping type", "this server has no mapping types, so none is sent");
         }
         Ok(*self.has_types.insert(has_types))
     }
 
     fn action(&mut self, out: &mut Vec<u8>, (item, id): (&Item<'_>, &str), has_types: bool) -> Result<(), String> {
-        let time =
-            self.options.index_time.unwrap_or_default().of(item, self.context.clock.now()).unwrap_or(item.time());
+        let time = self.options.index_time.unwrap_or_default().of(item, self.context.clock.now());
+        let time = time.or_else(|| item.field("@timestamp")?.parse().ok()).unwrap_or(item.time());
         let fill = |template: &mut Template| {
             let mut name = String::new();
             let filled = template.fill(&mut name, (item, time), String::push_str);
-            filled.map(|()| name).map_err(|header| format!("it has no header `{header}`, which its index needs"))
+            filled
+                .map(|()| name)
+                .map_err(|header| format!("its index needs the header `{header}`, which is missing or empty"))
         };
         let index = Some(fill(&mut self.options.index)?.to_lowercase()).filter(|index| is_index(index));
         out.extend_from_slice(br#"{"create":{"_index":"#);
@@ -222,6 +224,11 @@ impl Bulk {
             if answer.status == StatusCode::PAYLOAD_TOO_LARGE {
                 return Ok(Sent::Refused(left_out.len(), format!("its request has {len} bytes, and {answer}")));
             }
+            if !has_types && answer.status == StatusCode::BAD_REQUEST && answer.to_string().contains("type is missing")
+            {
+                self.has_types = Some(true);
+                return self.send(rest, piece, origin);
+            }
             let sent = left_out.iter().filter(|why| why.is_none()).count();
             let all = serde_json::from_slice::<Results>(&answer.body).ok().filter(|all| all.items.len() == sent);
             (results, server) = (all.ok_or_else(|| answer.to_string())?.items.into_iter(), answer.server);
@@ -237,14 +244,15 @@ impl Bulk {
                 }
             };
             let why = || format!("{server} answered {status}: {}", explain(&error));
-            // The reason of a parser's refusal quotes the document, which must not decide.
-            let is_about_index = || {
-                !error["type"].to_string().contains("parsing")
-                    && ABOUT_THE_INDEX.iter().any(|sign| why().contains(sign))
-            };
+            let (kind, reason) =
+                (error["type"].as_str().unwrap_or_default(), error["reason"].as_str().unwrap_or_default());
+            let is_from_pipeline = kind == "fail_processor_exception" || !error["header"]["processor_type"].is_null();
+            let is_about_index =
+                || ABOUT_THE_INDEX.contains(&kind) || REASONS.iter().any(|start| reason.starts_with(start));
             match status {
                 // The id is ours, so it is this very event.
                 200..300 | 409 => {}
+                400 | 500 if is_from_pipeline => written.rejected.push((written.taken, why())),
                 400 | 413 if !is_about_index() => written.rejected.push((written.taken, why())),
                 _ => return Ok(Sent::Written(Written { failure: Some(why().into()), ..written })),
             }

@@ -136,30 +136,35 @@ impl SinkPlan for Hbase {
 
 struct Putting(Arc<Settings>, Rest);
 
-type Cell<'a> = (&'a str, Cow<'a, [u8]>);
+type Cell<'a> = (Cow<'a, str>, Cow<'a, [u8]>);
 
 impl Settings {
     fn cells<'a>(&'a self, item: Item<'a>, matcher: &mut Matcher) -> Result<Vec<Cell<'a>>, String> {
         let event = match item {
             Item::Event(event) => event,
             Item::Row(rows, _) => {
-                let cell = |name: &'a str| Some((name, item.field(name)?.into_owned().into_bytes().into()));
-                return Ok(rows.schema().columns.iter().filter_map(|column| cell(&column.name)).collect());
+                let named = rows
+                    .schema()
+                    .columns
+                    .iter()
+                    .filter_map(|column| Some((Cow::from(&column.name), item.field(&column.name)?)));
+                let all = named.chain(item.open_columns().into_iter().map(|(name, value)| (name.into(), value)));
+                return Ok(all.map(|(name, value)| (name, value.into_owned().into_bytes().into())).collect());
             }
         };
         let headers = event.headers().filter(|(name, _)| {
             self.options.store_headers && *name != ROW_KEY && self.columns.iter().all(|own| own != name)
         });
-        let mut cells: Vec<Cell<'a>> = headers.map(|(name, value)| (name, value.as_bytes().into())).collect();
+        let mut cells: Vec<Cell<'a>> = headers.map(|(name, value)| (name.into(), value.as_bytes().into())).collect();
         let Some(regex) = &self.regex else {
-            cells.extend(self.columns.iter().map(|name| (name.as_str(), event.body.into())));
+            cells.extend(self.columns.iter().map(|name| (name.into(), event.body.into())));
             return Ok(cells);
         };
         let body = lossy(event.body);
         let groups =
             matcher.find(regex, &body, 0).map_err(|why| why.to_string())?.ok_or("the regex does not match it")?;
         let cell =
-            |(name, group): (&'a String, usize)| Some((name.as_str(), groups.get(group)?.as_bytes().to_vec().into()));
+            |(name, group): (&'a String, usize)| Some((name.into(), groups.get(group)?.as_bytes().to_vec().into()));
         cells.extend(self.columns.iter().zip(1..).filter_map(cell));
         Ok(cells)
     }
@@ -234,7 +239,7 @@ impl Settings {
         let answer = match &self.options.counter {
             Some(Counter { row, column }) if answer.status.is_success() => {
                 let (mut rows, count) = (String::new(), (written.taken - written.rejected.len()).to_string());
-                self.write_row(&mut rows, row.as_bytes(), &[(column, count.as_bytes().into())]);
+                self.write_row(&mut rows, row.as_bytes(), &[(column.into(), count.as_bytes().into())]);
                 self.put(rest, (row, Some("check=increment")), &rows)?
             }
             _ => answer,

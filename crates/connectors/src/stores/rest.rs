@@ -151,21 +151,22 @@ impl Rest {
         if status.is_server_error() { Err(answer.to_string().into()) } else { Ok(answer) }
     }
 
-    /// The answer of the first server that works.
+    /// The first answer that is about the request, and not about its server. Failing that, any server's refusal.
     pub fn call(&mut self, call: &Call<'_>) -> Result<Answer, Failure> {
-        let mut causes = Vec::new();
+        let (mut causes, mut refusals) = (Vec::new(), Vec::new());
         for at in self.servers.balancer.order() {
             match self.call_one(at, call) {
-                Ok(answer) => {
+                Ok(answer) if matches!(answer.status.as_u16(), 200..300 | 400 | 413) => {
                     self.servers.balancer.succeeded(at);
                     return Ok(answer);
                 }
+                Ok(answer) => refusals.push((at, answer)),
                 Err(failure) => causes.push(failure.to_string()),
             }
             self.servers.balancer.failed(at);
         }
         causes.sort();
-        Err(causes.join("; ").into())
+        refusals.into_iter().min_by_key(|(at, _)| *at).map(|(_, answer)| answer).ok_or_else(|| causes.join("; ").into())
     }
 
     /// Sends a batch in pieces. One that is refused is halved, until the event that is meant is alone.

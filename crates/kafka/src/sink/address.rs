@@ -81,7 +81,7 @@ impl Addresser {
                 if let Err(name) =
                     self.options.topic.fill(&mut self.topic, (item, time), |out, value| out.push_str(value))
                 {
-                    return Ok(Err(format!("it has no header `{name}`, which its topic needs")));
+                    return Ok(Err(format!("its topic needs the header `{name}`, which is missing or empty")));
                 }
             }
         }

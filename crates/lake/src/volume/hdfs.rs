@@ -13,11 +13,12 @@ use crate::options::Hdfs;
 
 const COPY_CHUNK: usize = 4 << 20;
 /// The NameNode's answers about a path itself.
-const NEVER: [&str; 4] = [
+const NEVER: [&str; 5] = [
     "ParentNotDirectoryException",
     "InvalidPathException",
     "PathComponentTooLongException",
     "HadoopIllegalArgumentException",
+    "SnapshotAccessControlException",
 ];
 
 /// The files that are being cut. A task that has been replaced may still be at it.
@@ -169,6 +170,14 @@ impl Volume for Cluster {
         }
     }
 
+    fn is_blocked(&self, folder: &str) -> Result<bool, Failure> {
+        let found = self.caller.ask(self.client.get_file_info(&self.path(folder)))?;
+        Ok(found.map_or_else(
+            |error| is(&error, &NEVER) || error.to_string().contains("is not a directory"),
+            |status| !status.isdir,
+        ))
+    }
+
     fn finish(&self, record: &Record) -> Result<(), Failure> {
         let path = self.path(&record.open);
         for name in (0..).map(|taken| self.path(&record.name(taken))).take_while(|name| *name != path) {
@@ -186,7 +195,7 @@ impl Volume for Cluster {
         }
         let (_settling, path) = (Settling(record.id), self.path(&record.open));
         if self.len(&path)?.is_none() {
-            return Ok(Settled::Done);
+            return Ok(record.gone(self.len(&self.path(&record.name(0)))?.is_some()));
         }
         if !self.caller.run("recover", &path, self.client.recover_lease(&path))? {
             return Ok(Settled::NotYet);

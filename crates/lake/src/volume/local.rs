@@ -1,5 +1,5 @@
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use millrace_log::fs::{File, Fs, Open, if_exists};
@@ -9,9 +9,16 @@ use super::{Created, Record, Settled, Upload, Volume, VolumeKind};
 
 pub struct Local(pub Arc<dyn Fs>);
 
-impl Upload for Box<dyn File> {
+struct OpenFile(Box<dyn File>, PathBuf, Arc<dyn Fs>);
+
+impl Upload for OpenFile {
     fn append(&mut self, bytes: Vec<u8>) -> Result<(), Failure> {
-        Ok((**self).append(&bytes).and_then(|()| self.sync())?)
+        let Self(file, path, fs) = self;
+        file.append(&bytes).and_then(|()| file.sync())?;
+        match if_exists(fs.stat(path))?.map(|stat| stat.inode) == Some(file.stat()?.inode) {
+            true => Ok(()),
+            false => Err(format!("{} was moved or deleted while it was being written", path.display()).into()),
+        }
     }
 }
 
@@ -34,7 +41,7 @@ impl Local {
             return Ok(Created::Taken);
         }
         self.0.sync_dir(folder(path))?;
-        Ok(Created::File(Box::new(file)))
+        Ok(Created::File(Box::new(OpenFile(file, path.to_owned(), self.0.clone()))))
     }
 
     /// Cuts a file to its committed length. `None` if it is gone, or was removed for holding nothing of ours.
@@ -64,16 +71,27 @@ impl Volume for Local {
         self.create_at(record.open.as_ref())
     }
 
+    fn is_blocked(&self, folder: &str) -> Result<bool, Failure> {
+        Ok(self
+            .0
+            .stat(folder.as_ref())
+            .map_or_else(|error| error.kind() == ErrorKind::NotADirectory, |stat| stat.regular))
+    }
+
     fn finish(&self, record: &Record) -> Result<(), Failure> {
-        let is_free = |name: &String| *name == record.open || self.0.stat(name.as_ref()).is_err();
-        let name = (0..).map(|taken| record.name(taken)).find(is_free).unwrap_or_default();
-        if_exists(self.0.rename(record.open.as_ref(), name.as_ref()))?;
-        if_exists(self.0.sync_dir(folder(name.as_ref())))?;
+        for name in (0..).map(|taken| record.name(taken)).take_while(|name| *name != record.open) {
+            match self.0.rename_to_new(record.open.as_ref(), name.as_ref()) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                renamed => return Ok(renamed.and_then(|()| self.0.sync_dir(folder(name.as_ref())))?),
+            }
+        }
         Ok(())
     }
 
     fn settle(&self, record: &Record) -> Result<Settled, Failure> {
-        let cut = self.cut(record.open.as_ref(), record.len)?;
-        cut.map_or(Ok(Settled::Done), |settled| self.finish(record).map(|()| settled))
+        match self.cut(record.open.as_ref(), record.len)? {
+            Some(settled) => self.finish(record).map(|()| settled),
+            None => Ok(record.gone(self.0.stat(record.name(0).as_ref()).is_ok())),
+        }
     }
 }

@@ -40,6 +40,11 @@ impl Record {
         format!("{}.{}{}", self.stem, self.number + taken, self.ending)
     }
 
+    /// What it means that the file is no longer under its open name.
+    pub fn gone(&self, has_final_name: bool) -> Settled {
+        self.len.filter(|len| *len > 0 && !has_final_name).map_or(Settled::Done, Settled::Short)
+    }
+
     pub fn key(&self) -> Vec<u8> {
         format!("file:{:016x}", self.id).into_bytes()
     }
@@ -71,6 +76,11 @@ pub trait Volume: Send + Sync {
     fn kind(&self) -> VolumeKind;
 
     fn create(&self, record: &Record) -> Result<Created, Failure>;
+
+    /// Whether a file lies where this folder, or one above it, would be.
+    fn is_blocked(&self, _folder: &str) -> Result<bool, Failure> {
+        Ok(false)
+    }
 
     /// Gives a file that has just been closed its final name, and never that of another.
     fn finish(&self, record: &Record) -> Result<(), Failure>;

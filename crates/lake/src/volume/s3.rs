@@ -83,6 +83,18 @@ impl Bucket {
         for (key, value) in [(Key::S3Endpoint, &access.endpoint), (Key::Region, &access.region)] {
             builder = value.iter().fold(builder, |builder, value| builder.with_config(key, value));
         }
+        let texts = [Key::Bucket, Key::Region, Key::AccessKeyId, Key::Token].map(|key| builder.get_config_value(&key));
+        let is_name = |text: &String| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        let mut keys =
+            texts[2..].iter().flatten().chain(access.keys.iter().map(|(id, _)| id)).chain(&access.session_token);
+        if !texts[..2].iter().flatten().all(is_name)
+            || !keys.all(|text| text.bytes().all(|byte| byte.is_ascii_graphic()))
+        {
+            return Err(
+                "the bucket, the region, the access key or the session token holds a blank, a line end or the like"
+                    .into(),
+            );
+        }
         let sources = [
             Key::AccessKeyId,
             Key::WebIdentityTokenFile,
@@ -101,17 +113,25 @@ impl Bucket {
             .into());
         }
         let endpoint = builder.get_config_value(&Key::S3Endpoint).or_else(|| builder.get_config_value(&Key::Endpoint));
-        let url = endpoint.as_deref().unwrap_or("https://s3.amazonaws.com").parse()?;
+        let url: reqwest::Url = endpoint
+            .as_deref()
+            .unwrap_or("https://s3.amazonaws.com")
+            .parse()
+            .map_err(|_| "the endpoint is not a URL")?;
+        if endpoint.is_some() {
+            builder = builder.with_config(Key::S3Endpoint, url.as_str());
+        }
         let mut client =
             millrace_net::http::Client::new(&url, &access.tls, timeout.min(Duration::from_secs(10)), timeout)?;
         // The runtime does the long retrying, and shows the cause meanwhile.
         let retry = RetryConfig { max_retries: 2, retry_timeout: timeout, ..RetryConfig::default() };
         let store =
             builder.with_retry(retry).with_http_connector(OwnClient(client.get(&access.tls)?.clone())).build()?;
-        let (local, staging) = (Local(context.fs.clone()), context.folder.path().join("staging"));
+        let (local, staging) = (Local(context.fs.clone()), context.folder.staging());
         Ok(Self { store, name: access.bucket.clone(), local, staging })
     }
 
+    /// The name ends as the file's key does, by which the data folder knows its owner.
     fn staged(&self, record: &Record) -> PathBuf {
         self.staging.join(format!("{:016x}", record.id))
     }

@@ -61,11 +61,11 @@ fn imported_rules_give_the_rows_that_dbus_gives() {
     let rules = json!([
         rule("excludeField", json!([])),
         rule("flattenJsonArray", json!([line("0", "items", "", "")])),
-        rule("jsonPath", json!([line("0", "items.n", "", "")])),
+        rule("jsonPath", json!([line("0", "items.n-1", "", "")])),
         save("a n"),
     ]);
-    let found = rows(rules, json!({ "host": "h", "items": [{ "n": 1 }, { "n": 2 }] }));
-    assert_eq!((found.len(), &found[1]), (2, &json!({ "a": r#"{"items":{"n":2}}"#, "n": 2 })));
+    let found = rows(rules, json!({ "host": "h", "items": [{ "n-1": 1 }, { "n-1": 2 }] }));
+    assert_eq!((found.len(), &found[1]), (2, &json!({ "a": r#"{"items":{"n-1":2}}"#, "n": 2 })));
 }
 
 #[test]

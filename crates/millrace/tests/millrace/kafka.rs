@@ -150,7 +150,7 @@ sinks: {{ out: {{ type: kafka, from: app, brokers: '{}', topic: 'routed.%{{to}}'
     site.write("logs/a", "a k1 2\nnothing\na k2 7\n../x k3 0\nb k4 0\n");
     site.once();
     assert_eq!(read(kafka, "routed.a -f %p,%k,%h,%s"), "2,k1,who=k1,a k1 2");
-    site.dead_letters().says(&["no header `to`", "partition 7", "is no name for a Kafka topic"]);
+    site.dead_letters().says(&["needs the header `to`", "partition 7", "is no name for a Kafka topic"]);
 
     let reader = reading(kafka, r"pattern: 'routed\..*', topic_header: topic, key_header: key");
     reader.once();

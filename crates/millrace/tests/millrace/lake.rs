@@ -144,7 +144,7 @@ sinks: { out: { type: hdfs, from: app, path: 'lake/%{to}', max_open_files: 2, pr
     site.once();
     assert_eq!(site.list("lake"), ["%2E%2E", "..%2F..%2Fup", "a", "taken"]);
     assert_eq!(sorted(&site.read_all("lake")), ".. 3\n../../up 2\na 1\na 6\n");
-    assert_eq!(site.dead_letters().says(&["no header `to`", "too long", "taken"]).stdout.lines().count(), 3);
+    assert_eq!(site.dead_letters().says(&["needs the header `to`", "too long", "taken"]).stdout.lines().count(), 3);
 }
 
 #[test]
@@ -242,4 +242,46 @@ fn s3a_takes_its_keys_from_the_url_and_its_endpoint_from_hadoops_settings() {
     site.finish(site.command("run -c m.yaml --once").env_clear())
         .expect(1)
         .says(&["there are no keys for the bucket `logs`"]);
+}
+
+#[test]
+fn a_column_from_json_names_a_folder_and_a_fault_in_the_fixed_part_is_no_events_fault() {
+    for step in ["json: [a]", "json: {}"] {
+        let sink = "type: hdfs, from: t, path: 'lake/%{a}', properties: { fs.defaultFS: 'file:///' }";
+        let site = Site::new(&format!(
+            "{TAIL}\ntables: {{ t: {{ from: app, steps: [{{ {step} }}] }} }}\nsinks: {{ out: {{ {sink} }} }}"
+        ));
+        site.write("logs/a", "{\"a\":\"web\"}\n");
+        site.write("lake", "");
+        site.run("run -c m.yaml --once").expect(1).says(&["the path cannot be used"]);
+        site.remove("lake");
+        site.once();
+        assert_eq!(site.list("lake"), ["web"]);
+    }
+}
+
+#[test]
+fn the_loss_of_an_open_file_is_told_and_later_events_go_to_another() {
+    let site = writing("type: hdfs, path: lake, properties: { fs.defaultFS: 'file:///' }");
+    site.write("logs/a", "one\n");
+    let _daemon = site.start();
+    site.wait_until("it is written", || site.stage("sink:out")["done"] == 1);
+    std::fs::remove_dir_all(site.path("lake")).unwrap();
+    site.append("logs/a", "two\n");
+    site.wait_until("there is another", || site.read_all("lake") == "two\n");
+    site.run("status -c m.yaml").expect(1).says(&["4 bytes are lost"]);
+}
+
+#[test]
+fn what_is_staged_for_s3_is_not_forgotten_with_its_sink() {
+    let site = to_s3(millrace_testkit::peers::free_port(), "never", "secret_key: x");
+    site.write("logs/a", "line\n");
+    site.run("run -c m.yaml --once").expect(1);
+    site.run("status -c m.yaml").says(&["warning: sink:out has 5 B under `staging/`"]);
+    site.write("m.yaml", TAIL);
+    site.once();
+    site.run("status -c m.yaml").expect(1).says(&["error: sink:out has 5 B"]);
+    site.run("topic forget sink:out -c m.yaml").expect(2).says(&["not uploaded"]);
+    let site = to_s3(millrace_testkit::peers::free_port(), "never", r#"secret_key: x, session_token: "t\n""#);
+    site.run("run -c m.yaml --once").expect(1).says(&["a line end"]);
 }

@@ -220,3 +220,21 @@ fn a_server_that_is_no_hbase_gateway_is_sent_nothing() {
     site.run("run -c m.yaml --once").expect(1).says(&["no HBase REST gateway with a table `logs`"]);
     assert_eq!((http(port, "GET /", "", "").0, &site.stage("sink:out")["pending"]), (200, &json!(1)));
 }
+
+#[test]
+fn what_an_ingest_pipeline_refuses_goes_to_dead_and_a_server_that_refuses_all_is_passed_over() {
+    let Some(server) = OpenSearch::shared() else { return };
+    let steps = json!([{ "fail": { "if": "ctx.message == 'stop'", "message": "no" } }, { "grok": { "field": "message", "patterns": ["^line"] } }]);
+    server.call("PUT", "/_ingest/pipeline/strict", &json!({ "processors": steps }).to_string());
+    let (site, proxy) =
+        (indexing(server.port, "index: piped, pipeline: strict"), serve_bodies(|_, _| (404, String::new())));
+    site.write(
+        "m.yaml",
+        site.read("m.yaml")
+            .replace("urls: ", &format!("urls: ['http://127.0.0.1:{proxy}', "))
+            .replace(", index", "], index"),
+    );
+    site.write("logs/a", "validation_exception\nstop\nline\n");
+    site.once();
+    assert_eq!((messages(server, "piped"), &site.stage("sink:out")["dead"]), ("line\n".to_owned(), &json!(2)));
+}

@@ -116,8 +116,21 @@ impl Status {
             unbalanced
                 .map(|stage| format!("the ledger of {} does not balance, which is a bug in Millrace", stage.stage)),
         );
+        problems.extend(self.staged(true));
         problems.dedup();
         problems
+    }
+
+    /// A line for each stage that has events on this machine alone, among the removed stages or the others.
+    fn staged(&self, removed: bool) -> impl Iterator<Item = String> {
+        let is_removed = |stage: &str| self.report.stage(stage).is_none_or(|ledger| ledger.removed);
+        let chosen = self.report.disk.staged.iter().filter(move |(stage, _)| is_removed(stage) == removed);
+        chosen.map(|(stage, bytes)| {
+            format!(
+                "{stage} has {} under `staging/`, which are uploaded only when it runs again",
+                millrace_model::options::Size(*bytes)
+            )
+        })
     }
 
     /// What a person should know, a line each.
@@ -131,6 +144,7 @@ impl Status {
             );
             warnings.extend(health.notices.values().map(|notice| format!("{stage}: {notice}")));
         }
+        warnings.extend(self.staged(false).filter(|_| self.pid.is_none()));
         warnings.extend(
             self.refused_reload
                 .iter()

@@ -1,5 +1,6 @@
 //! Reports, and the repairs that a person asks for.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use millrace_log::Mark;
@@ -58,6 +59,7 @@ impl Writer {
             free: space.free,
             keep_free: self.keep_free(space),
             set_aside: self.core.folder.set_aside(),
+            staged: self.staged(),
         };
         Ok(Report { stages, topics, groups, disk })
     }
@@ -108,7 +110,30 @@ impl Writer {
         Ok(self.flush()?)
     }
 
+    /// The bytes that each stage has under `staging/`.
+    fn staged(&self) -> BTreeMap<String, u64> {
+        let (fs, folder, mut staged) =
+            (self.core.folder.fs(), self.core.folder.path().join(super::STAGING), BTreeMap::new());
+        let names = fs.list(&folder).unwrap_or_default();
+        for (key, _) in self.journal.scan(&records::key(&[records::STATE])).take_while(|_| !names.is_empty()) {
+            let name =
+                key.rsplit(|byte| *byte == b':').next().and_then(|name| str::from_utf8(name).ok()).unwrap_or_default();
+            if let (Ok(at), Some(stage)) =
+                (names.binary_search_by(|own| own.as_str().cmp(name)), records::parts(key).next())
+            {
+                *staged.entry(stage.to_owned()).or_default() +=
+                    fs.stat(&folder.join(&names[at])).map_or(0, |stat| stat.len);
+            }
+        }
+        staged
+    }
+
     pub fn forget(&mut self, name: &str) -> Result<(), StoreError> {
+        if self.staged().contains_key(name) {
+            return Err(StoreError::Refused(format!(
+                "`{name}` has files under `staging/` that are not uploaded; run it again, or delete them"
+            )));
+        }
         let groups = self.layout.members.iter().map(|(group, _)| group);
         // No configuration names a topic that a Kafka client has made, unless a stage reads it.
         let is_unread = |incarnation: u64| self.layout.pins.iter().all(|(_, read, _)| *read != incarnation);

@@ -40,6 +40,8 @@ use crate::{
 /// No transaction should be larger. Smaller ones cost more CPU in syncs, and larger ones memory.
 const TXN_BYTES: u64 = 8 << 20;
 
+const STAGING: &str = "staging";
+
 /// By incarnation, each with its URL.
 type Shelves = HashMap<u64, (String, Arc<dyn Shelf>)>;
 
@@ -104,6 +106,11 @@ impl Embedded {
 
     pub fn path(&self) -> &Path {
         self.core.folder.path()
+    }
+
+    /// Where a sink keeps files that are yet to be uploaded. Each is named as the end of a key of its state.
+    pub fn staging(&self) -> PathBuf {
+        self.path().join(STAGING)
     }
 
     fn writer(&self) -> std::io::Result<MappedMutexGuard<'_, Writer>> {
