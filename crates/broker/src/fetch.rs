@@ -117,6 +117,8 @@ struct Load {
     bytes: usize,
     copied: usize,
     batches: usize,
+    /// Some partition has more than was allowed in.
+    has_left_some: bool,
 }
 
 impl Load {
@@ -151,6 +153,7 @@ impl Load {
             (found.bytes, last, offset) = (found.bytes + len, len, next);
             found.pieces.push(piece);
         }
+        self.has_left_some |= found.bytes > 0 && offset < found.offsets.end;
         Ok(Some(found))
     }
 }
@@ -188,7 +191,11 @@ pub fn fetch(client: &mut Client<'_>, request: &mut Reader, out: &mut Writer) ->
             .iter()
             .flat_map(|(_, all)| all)
             .map(|(_, found)| found.as_ref().ok().map(|found| (found.key, found.offsets.end)));
-        let is_due = load.bytes >= size(least) || load.is_full() || Instant::now() >= deadline || broker.is_stopping();
+        let is_due = load.bytes >= size(least)
+            || load.has_left_some
+            || load.is_full()
+            || Instant::now() >= deadline
+            || broker.is_stopping();
         match ends.collect::<Option<Vec<_>>>() {
             Some(ends) if !is_due => {
                 broker.context.folder.wait_beyond(&ends, deadline.min(Instant::now() + GLANCE * 2))

@@ -67,7 +67,15 @@ impl SourcePlan for Port {
     }
 
     fn wanted(&self) -> Vec<(String, u32)> {
-        self.wanted.lock().clone().into_iter().collect()
+        self.wanted
+            .lock()
+            .iter()
+            .filter_map(|(name, partitions)| Some((name.clone(), *partitions.as_ref().ok()?)))
+            .collect()
+    }
+
+    fn refuse_wanted(&self, why: &str) {
+        self.wanted.lock().values_mut().for_each(|wanted| *wanted = Err(why.to_owned()));
     }
 
     fn exclusive(&self) -> Vec<String> {

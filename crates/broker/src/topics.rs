@@ -22,8 +22,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub const UNTOLD: i32 = i32::MIN;
 const TOPIC_RESOURCE: i8 = 2;
 
-/// The topics that clients are waiting for, each with its partitions.
-pub type Wanted = Mutex<BTreeMap<String, u32>>;
+/// The topics that clients are waiting for, each with its partitions, or with why the pipeline cannot have it.
+pub type Wanted = Mutex<BTreeMap<String, Result<u32, String>>>;
 
 pub fn is_internal(topic: &str) -> bool {
     [DEAD, UNKNOWN].contains(&topic)
@@ -36,7 +36,8 @@ impl Broker {
             Code::InvalidTopic.because(format!("{invalid}: {}", invalid.help.as_deref().unwrap_or_default()))
         })?;
         let mut wanted = self.wanted.lock();
-        let mut all: BTreeMap<String, u32> = wanted.clone();
+        let mut all: BTreeMap<String, u32> =
+            wanted.iter().map(|(name, count)| (name.clone(), *count.as_ref().unwrap_or(&0))).collect();
         all.extend(self.context.folder.shapes().into_iter().map(|(name, shape)| (name, shape.partitions)));
         if all.contains_key(name) {
             return Err(Code::TopicAlreadyExists.because(format!("Topic '{name}' already exists.")));
@@ -49,17 +50,22 @@ impl Broker {
             self.complain("topics refused", &why);
             return Err(Code::PolicyViolation.because(why));
         }
-        wanted.extend((!is_trial).then(|| (name.to_owned(), partitions)));
+        wanted.extend((!is_trial).then(|| (name.to_owned(), Ok(partitions))));
         Ok(())
     }
 
     /// Waits for a topic that was asked for. One that does not come is withdrawn, so that it holds up no other.
-    fn created(&self, name: &str, deadline: Instant) -> Option<Shape> {
-        while self.context.folder.shape(name).is_none() && Instant::now() < deadline && !self.is_stopping() {
+    fn created(&self, name: &str, deadline: Instant) -> Result<Option<Shape>, Refusal> {
+        let is_pending =
+            || self.context.folder.shape(name).is_none() && matches!(self.wanted.lock().get(name), Some(Ok(_)));
+        while is_pending() && Instant::now() < deadline && !self.is_stopping() {
             std::thread::sleep(Duration::from_millis(10));
         }
-        self.wanted.lock().remove(name);
-        self.context.folder.shape(name)
+        let Some(Err(why)) = self.wanted.lock().remove(name) else { return Ok(self.context.folder.shape(name)) };
+        let why =
+            format!("topic `{name}` was not created, since a stage whose `from` fits it could not read it: {why}");
+        self.complain("topics refused", &why);
+        Err(Code::PolicyViolation.because(why))
     }
 
     /// Each topic's shape, once those that are missing have been created.
@@ -73,7 +79,10 @@ impl Broker {
         };
         let (asked, deadline): (Vec<_>, _) = (names.iter().map(ask).collect(), Instant::now() + PATIENCE);
         let wait = |(name, asked): (String, Result<Option<Shape>, Code>)| {
-            let shape = asked.map(|shape| shape.or_else(|| self.created(&name, deadline)));
+            let shape = asked.and_then(|shape| {
+                shape
+                    .map_or_else(|| self.created(&name, deadline).map_err(|refusal| refusal.0), |shape| Ok(Some(shape)))
+            });
             (name, shape.and_then(|shape| shape.ok_or(Code::LeaderNotAvailable)))
         };
         names.into_iter().zip(asked).map(wait).collect()
@@ -154,7 +163,11 @@ pub fn create(client: &mut Client<'_>, request: &mut Reader, out: &mut Writer) -
     let (asked, deadline): (Vec<_>, _) = (topics.iter().map(ask).collect(), Instant::now() + PATIENCE);
     let late = || Code::RequestTimedOut.because("the topic was not created; Millrace's log says why");
     let wait = |(topic, asked): (&NewTopic, Result<(), Refusal>)| {
-        asked.err().or_else(|| (!is_trial && broker.created(&topic.name, deadline).is_none()).then(late))
+        asked
+            .and_then(
+                |()| if is_trial { Ok(()) } else { broker.created(&topic.name, deadline)?.map(drop).ok_or_else(late) },
+            )
+            .err()
     };
     let refusals: Vec<_> = topics.iter().zip(asked).map(wait).collect();
     out.throttle(2);

@@ -61,11 +61,11 @@ fn text(value: Option<&RawValue>) -> Option<Cow<'_, str>> {
     value.map(RawValue::get).filter(|json| !json.starts_with(['{', '['])).map(json::as_text)
 }
 
-/// A host is a name, or an object that holds one.
-fn host_in(value: Option<&RawValue>) -> Option<Cow<'_, str>> {
+/// A host is a name, or an object that holds one. A shipper's own `name` is whatever it was told, so it comes last.
+fn host_in(value: Option<&RawValue>, by_name: bool) -> Option<Cow<'_, str>> {
     text(value).or_else(|| {
         let inner: Keys<'_> = serde_json::from_str(value?.get()).ok()?;
-        text(inner.hostname).or(text(inner.name))
+        if by_name { text(inner.name).or(text(inner.hostname)) } else { text(inner.hostname).or(text(inner.name)) }
     })
 }
 
@@ -117,7 +117,9 @@ impl Envelope {
         // Filebeat reads the beat from a file, so that is text within its own envelope.
         let message = text(keys.message.filter(|_| is_beat));
         let inner: Keys<'_> = message.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        let host = [inner.host, keys.beat, keys.host, keys.agent].into_iter().find_map(host_in);
+        let host = [(inner.host, true), (keys.beat, false), (keys.host, true), (keys.agent, false)]
+            .into_iter()
+            .find_map(|(value, by_name)| host_in(value, by_name));
         // A beat's `@timestamp` may have no zone, but its clock needs none.
         let clock = text(inner.clock.or(keys.clock).filter(|_| is_beat)).and_then(|clock| clock.parse::<i64>().ok());
         let key = || str::from_utf8(event.key?).ok()?.parse().ok();

@@ -1,6 +1,6 @@
 //! Kafka's source, sink and channel, with the keys of Flume 1.6 too.
 
-use millrace_net::kafka::{Meaning, meaning};
+use millrace_net::kafka::{Meaning, is_only_for, meaning};
 use millrace_pipeline::Node;
 
 use crate::keys::Keys;
@@ -41,9 +41,17 @@ fn properties(keys: &Keys<'_>, side: &str, all: &mut Node) {
         };
         set("sasl.jaas.config", text.ok().map(secret));
     }
-    for (name, _) in own.names() {
+    for (name, place) in own.names() {
         let is_off = (name.starts_with("ssl.") && !has_tls) || (name.starts_with("sasl.") && !has_sasl);
         match meaning(name) {
+            Some(_) if is_only_for(name, side == "consumer") => own.inert(&[name]),
+            None if name.ends_with(".class")
+                || name.ends_with(".classes")
+                || name.starts_with("ssl.")
+                || name.starts_with("sasl.") =>
+            {
+                own.text(name).inspect(|_| keys.warn(place, format!("`{name}` is not supported, and has no effect")));
+            }
             Some(Meaning::Inert) => own.inert(&[name]),
             Some(Meaning::Security) if is_off => own.inert(&[name]),
             // An empty one turns the check of the broker's name off.
@@ -149,6 +157,10 @@ pub fn sink(keys: &Keys<'_>) -> Option<Node> {
 
 pub fn channel(keys: &Keys<'_>) -> Option<Node> {
     keys.inert(&["capacity", "byteCapacity", "kafka.pollTimeout", "pollTimeout"]);
+    let id = keys.word("kafka.producer.transactional.id");
+    id.iter().for_each(|id| {
+        keys.warn(id.place(), "this turns transactions on, but each source has an id of its own, `millrace-...`")
+    });
     let old_start = keys.is("readSmallestOffset").map(|is_so| keys.fixed(if is_so { "earliest" } else { "latest" }));
     let remote = keys
         .map()
@@ -156,7 +168,7 @@ pub fn channel(keys: &Keys<'_>) -> Option<Node> {
         .with("group", either(keys, "kafka.consumer.group.id", "groupId", "flume"))
         .with("start", start(keys).or(old_start).unwrap_or_else(|| keys.fixed("earliest")))
         .with("format", format(keys, keys.is("parseAsFlumeEvent") != Some(false)))
-        .with("transactions", keys.fixed(keys.word("kafka.producer.transactional.id").is_some()))
+        .with("transactions", keys.fixed(id.is_some()))
         .with("partition", keys.word("defaultPartitionId"))
         .with("partition_header", keys.word("partitionIdHeader"));
     let cluster = cluster(keys, keys.map(), &["producer", "consumer"])?;

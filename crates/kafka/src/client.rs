@@ -79,6 +79,13 @@ pub fn consumer_config(cluster: &Cluster, group: &str) -> Result<ClientConfig, F
         ("session.timeout.ms", "10000"),
     ];
     let mut config = config(cluster, Side::Consumer, &defaults)?;
+    // librdkafka wants no fetch to be smaller than the largest request that it might send.
+    if let Some(bytes) =
+        config.get("fetch.max.bytes").and_then(|bytes| bytes.parse::<u32>().ok()).filter(|bytes| *bytes < 1_000_000)
+    {
+        config.set("fetch.max.bytes", bytes.max(1000).to_string());
+        config.set("message.max.bytes", bytes.max(1000).to_string());
+    }
     config.set("group.id", group).set("enable.auto.commit", "false").set("auto.offset.reset", "error");
     Ok(config)
 }

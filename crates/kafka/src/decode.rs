@@ -107,10 +107,12 @@ impl Decoding {
     }
 }
 
-fn record_headers<'a>(message: &'a BorrowedMessage<'_>) -> impl Iterator<Item = (&'a str, Cow<'a, str>)> {
-    let all =
-        message.headers().into_iter().flat_map(|headers| (0..headers.count()).filter_map(|at| headers.try_get(at)));
-    all.map(|header| (header.key, lossy(header.value.unwrap_or_default())))
+/// `None` if a name is not UTF-8, at which the client's library panics.
+fn record_headers<'a>(message: &'a BorrowedMessage<'_>) -> Option<Vec<(&'a str, Cow<'a, str>)>> {
+    let Some(headers) = message.headers() else { return Some(Vec::new()) };
+    let all = (0..headers.count()).filter_map(|at| headers.try_get(at));
+    let read = || all.map(|header| (header.key, lossy(header.value.unwrap_or_default()))).collect();
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(read)).ok()
 }
 
 impl Decoder {
@@ -130,8 +132,11 @@ impl Decoder {
             Ok(body) => (body, None),
             Err(fault) => (value.into(), Some(fault)),
         };
-        let mut written = None;
-        for (name, value) in record_headers(message) {
+        let stamp = headers.iter().find(|(name, _)| name == "timestamp").and_then(|(_, text)| text.parse().ok());
+        let is_wanted = self.how.record_headers != ShortOr::Short(Whether::None);
+        let (mut written, own) = (None, if is_wanted { record_headers(message) } else { Some(Vec::new()) });
+        let fault = fault.or(own.is_none().then_some("the name of one of the record's headers is not UTF-8"));
+        for (name, value) in own.into_iter().flatten() {
             match &self.how.record_headers {
                 _ if name == tag::NAME && self.how.format == RemoteFormat::Native => written = Some(value),
                 ShortOr::Short(Whether::All) => headers.push((name.into(), value)),
@@ -160,7 +165,6 @@ impl Decoder {
             headers.drain(..same);
         }
 
-        let stamp = headers.iter().find(|(name, _)| name == "timestamp").and_then(|(_, text)| text.parse().ok());
         let recorded = message.timestamp().to_millis();
         let time: Millis = tag.map_or_else(|| self.stamper.stamp(&body, stamp.or(recorded), &mut None), |tag| tag.time);
         let Facts { offset_header, timestamp_header, key_header, .. } = &self.how.facts;

@@ -48,7 +48,6 @@ pub fn list<'a>(offsets: impl IntoIterator<Item = (&'a str, u32, Offset)>) -> Ka
 pub fn commit<'a, C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     positions: impl IntoIterator<Item = (&'a str, u32, Position)>,
-    mode: CommitMode,
 ) -> KafkaResult<()> {
     let mut list = TopicPartitionList::new();
     for (topic, partition, Position { token, offset }) in positions {
@@ -56,7 +55,7 @@ pub fn commit<'a, C: ConsumerContext>(
         entry.set_offset(Offset::Offset(offset as i64))?;
         entry.set_metadata(format!("millrace {token:x}"));
     }
-    if list.count() == 0 { Ok(()) } else { consumer.commit(&list, mode) }
+    if list.count() == 0 { Ok(()) } else { consumer.commit(&list, CommitMode::Sync) }
 }
 
 pub fn number(offset: Offset) -> Option<u64> {
@@ -126,7 +125,7 @@ impl Group {
         if is_new {
             let positions = stands.iter().zip(0..).map(|(stand, partition)| (topic, partition, stand.committed));
             // While the group has other members it is theirs to do.
-            commit(consumer, positions, CommitMode::Sync).ok();
+            commit(consumer, positions).ok();
         }
         Ok(stands)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use millrace_model::options::{Invalid, resolve_path};
-use millrace_net::kafka::{Cluster, Meaning, Mechanism, Sasl, meaning};
+use millrace_net::kafka::{Cluster, Meaning, Mechanism, Sasl, is_only_for, meaning};
 use millrace_net::tls::TlsOptions;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
@@ -53,6 +53,17 @@ pub fn check(cluster: &Cluster, sides: &[Side]) -> Result<(), Invalid> {
     };
     if let Some(broker) = cluster.addresses().iter().find(has_bad_port) {
         return Err(Invalid::new(format!("`{broker}` is not HOST:PORT")).within("brokers"));
+    }
+    if let [side] = sides
+        && let Some((name, _)) =
+            cluster.properties.0.iter().find(|(name, _)| is_only_for(name, *side == Side::Consumer))
+    {
+        let why = format!("`{name}` has no effect on a {}", format!("{side:?}").to_lowercase());
+        return Err(Invalid::new(why).within(name).within("properties"));
+    }
+    let asks_idempotence = |(name, value): &(String, String)| name.ends_with("enable.idempotence") && value == "true";
+    if let Some(setting) = against_transactions(cluster).filter(|_| cluster.properties.0.iter().any(asks_idempotence)) {
+        return Err(Invalid::new(format!("`enable.idempotence` cannot be had with {setting}")).within("properties"));
     }
     for side in sides {
         let Settings { tls, sasl, .. } = settings(cluster, *side)?;
@@ -118,6 +129,11 @@ fn accepted(name: &str, value: &str) -> Result<String, Invalid> {
                 Some("CooperativeStickyAssignor") => "cooperative-sticky",
                 _ => return Err(Invalid::new("the assignors are range, round robin and cooperative sticky")),
             }
+        }
+        ("partition.assignment.strategy", list)
+            if !list.split(',').all(|name| ["range", "roundrobin", "cooperative-sticky"].contains(&name.trim())) =>
+        {
+            return Err(Invalid::new("the assignors are `range`, `roundrobin` and `cooperative-sticky`"));
         }
         ("socket.send.buffer.bytes" | "socket.receive.buffer.bytes", "-1") => "0",
         ("batch.size", "0") => "1",
@@ -225,6 +241,7 @@ mod tests {
             ("acks", "0", "broker's answer"),
             ("akcs", "1", "No such configuration property"),
             ("group.id", "g", "not set here"),
+            ("fetch.min.bytes", "1", "no effect on a producer"),
             ("plugin.library.paths", "x", "decides"),
             ("ssl.truststore.location", "x", "no effect"),
         ] {

@@ -22,6 +22,8 @@ use crate::{RecordHeaders, Whether, bad_topic_name, is_topic_name};
 
 /// A source is its feed's only reader.
 const HOLDER: u64 = 0;
+/// The group and the topics in which `start` has been applied.
+const BEGUN: &[u8] = b"begun";
 pub const GONE: &str = "deleted in Kafka before they were read";
 
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
@@ -110,9 +112,18 @@ impl SourcePlan for KafkaSource {
             record_headers: self.options.record_headers.clone().unwrap_or(ShortOr::Short(Whether::All)),
             labels: context.labels.clone(),
         };
-        let group = Group { cluster: self.cluster.clone(), id, start: self.options.start, former: None };
+        // Once it has begun, what it has no offsets in is new, and has come while it was not looking.
+        let subject = serde_json::to_vec(&(&id, &self.options.topics, &self.options.pattern))?;
+        let has_begun = state.get(BEGUN) == Some(&subject);
+        let start = if has_begun { Start::Earliest } else { self.options.start };
+        let group = Group { cluster: self.cluster.clone(), id, start, former: None };
         let feed = Feed::start(group, self.topics.clone(), decoding, slots)?;
-        Ok(Box::new(Reading { feed, context, unsaved_group: kept.is_none().then_some(default) }))
+        Ok(Box::new(Reading {
+            feed,
+            context,
+            unsaved_group: kept.is_none().then_some(default),
+            unsaved_subject: (!has_begun).then_some(subject),
+        }))
     }
 
     fn reads_topic(&self, brokers: &[String], topic: &str) -> bool {
@@ -127,6 +138,7 @@ struct Reading {
     feed: Feed,
     context: Context,
     unsaved_group: Option<String>,
+    unsaved_subject: Option<Vec<u8>>,
 }
 
 fn take_in(
@@ -155,6 +167,9 @@ impl Source for Reading {
         let (trouble, missing) = self.feed.with(|slots| (slots.trouble.clone(), slots.missing_topics.join("`, `")));
         trouble.map_or(Ok(()), Err)?;
         self.unsaved_group.take().into_iter().for_each(|group| intake.txn.put("group", group.into_bytes()));
+        if let Some(subject) = self.unsaved_subject.take_if(|_| self.feed.with(|slots| slots.has_joined)) {
+            intake.txn.put(BEGUN, subject);
+        }
         let (monitor, mut has_taken) = (&self.context.monitor, false);
         while intake.has_room()
             && let Some(chunk) = self.feed.with(|slots| slots.take(HOLDER))

@@ -90,8 +90,16 @@ impl Folder {
     /// The name under which something from this folder is kept.
     fn aside(&self, path: &Path, suffix: &str) -> io::Result<PathBuf> {
         self.fs.ensure_dir(&self.path.join(ASIDE))?;
-        let name = path.strip_prefix(&self.path).unwrap_or(path).to_string_lossy().replace('/', "-");
-        Ok(self.path.join(ASIDE).join(name + suffix))
+        Ok(self.path.join(ASIDE).join(self.aside_name(path) + suffix))
+    }
+
+    fn aside_name(&self, path: &Path) -> String {
+        path.strip_prefix(&self.path).unwrap_or(path).to_string_lossy().replace('/', "-")
+    }
+
+    /// Whether a part of this file has been set aside.
+    pub fn has_damage(&self, path: &Path) -> bool {
+        self.set_aside().iter().any(|name| name.starts_with(&self.aside_name(path)))
     }
 
     /// Moves a file out of the way, and returns where it went.

@@ -38,7 +38,7 @@ impl Payload {
 
     /// A producer's batch as it came, with the records that [`kafka::open`] found in it.
     pub fn verbatim(batch: &Bytes, records: Records, meta: Bytes) -> Self {
-        let (kafka_header, body) = kafka::adopt(batch, records.max_time);
+        let (kafka_header, body) = kafka::adopt(batch, &records);
         Self { items: records.count, records, meta, kafka_header, body }
     }
 

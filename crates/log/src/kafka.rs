@@ -12,7 +12,7 @@ pub const HEADER_LEN: usize = 61;
 /// The checksum covers everything from here on, so the base offset can be set after it is computed.
 const CHECKED_FROM: usize = 21;
 const EPOCH: Range<usize> = 12..16;
-const MAX_TIME: Range<usize> = 35..43;
+const TIMES: Range<usize> = 27..43;
 /// No batch is larger, stored or inflated.
 pub const BATCH_BYTES_MAX: usize = 512 << 20;
 
@@ -132,12 +132,13 @@ fn inflate_snappy(body: &[u8], limit: usize) -> Result<Bytes, Unreadable> {
     Ok(bytes.into())
 }
 
-/// Splits a producer's batch, which [`open`] has read, as [`encode`] returns one. `max_time` is its true one.
-pub fn adopt(batch: &Bytes, max_time: i64) -> (Vec<u8>, Bytes) {
+/// Splits a producer's batch, which [`open`] has read, as [`encode`] returns one. It gets the times of `records`.
+pub fn adopt(batch: &Bytes, records: &Records) -> (Vec<u8>, Bytes) {
     let (mut header, body) = (batch[..HEADER_LEN].to_vec(), batch.slice(HEADER_LEN..));
     header[EPOCH].fill(0);
-    if header[MAX_TIME] != max_time.to_be_bytes() {
-        header[MAX_TIME].copy_from_slice(&max_time.to_be_bytes());
+    let times = [records.base_time, records.max_time].map(i64::to_be_bytes);
+    if header[TIMES] != *times.as_flattened() {
+        header[TIMES].copy_from_slice(times.as_flattened());
         sign(&mut header, &body);
     }
     (header, body)

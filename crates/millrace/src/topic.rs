@@ -13,7 +13,7 @@ use millrace_model::options::{Size, suggest};
 use millrace_runtime::Labels;
 use millrace_runtime::control::{Reply, Request, Status};
 use millrace_tail::{LineOptions, Lines};
-use millrace_topics::{Place, TopicReport};
+use millrace_topics::{Place, StoreKind, TopicReport};
 use serde_json::json;
 
 use crate::cli::{EventFormat, InputFormat, ProduceArgs, ReportFormat, TailArgs, TopicArgs, TopicCommand};
@@ -100,6 +100,15 @@ pub fn print_topics(out: &mut dyn Write, status: &Status, format: ReportFormat) 
             Size(topic.bytes).to_string(),
             Size(topic.max_size).to_string(),
         ];
+        // Only a running pipeline asks Kafka, and the sizes are the broker's.
+        let known = if topic.store != StoreKind::Kafka {
+            4
+        } else if status.pid.is_some() {
+            2
+        } else {
+            0
+        };
+        let sizes = sizes.into_iter().zip(0..).map(|(text, at)| if at < known { text } else { "?".to_owned() });
         [name, store].into_iter().chain(sizes).chain(counts).chain([reach]).collect()
     };
     let headings = ["topic", "store", "parts", "events", "size", "limit", "freed early", "dropped", "reaches back to"];
@@ -108,11 +117,18 @@ pub fn print_topics(out: &mut dyn Write, status: &Status, format: ReportFormat) 
 
 fn print_groups(out: &mut dyn Write, status: &Status, topic: Option<&str>, format: ReportFormat) -> Result<()> {
     topic.map(|topic| find(status, topic)).transpose()?;
+    let is_known = |topic: &str| {
+        status.pid.is_some() || status.report.topic(topic).is_none_or(|topic| topic.store != StoreKind::Kafka)
+    };
     let groups = status.report.groups.iter().filter(|group| topic.is_none_or(|topic| group.topic == topic));
+    let (groups, unknown): (Vec<_>, Vec<_>) = groups.partition(|group| is_known(&group.topic));
+    if !unknown.is_empty() {
+        crate::say("warning: the groups of topics in Kafka are shown only while the pipeline runs\n");
+    }
     if format == ReportFormat::Json {
         return Ok(groups.into_iter().try_for_each(|group| writeln!(out, "{}", json!(group)))?);
     }
-    let rows = groups.map(|group| {
+    let rows = groups.into_iter().map(|group| {
         let numbers =
             [group.partition.into(), group.offset, group.end, group.lag].map(|number: u64| number.to_string());
         [group.group.clone(), group.topic.clone()]

@@ -177,3 +177,30 @@ pub fn meaning(name: &str) -> Option<Meaning> {
     let is_inert = || INERT.iter().any(|pattern| fits(pattern, name));
     setting.or(SECURITY.contains(&name).then_some(Meaning::Security)).or_else(|| is_inert().then_some(Meaning::Inert))
 }
+
+/// Whether a property means something only to a producer, or else only to a consumer.
+pub fn is_only_for(name: &str, producer: bool) -> bool {
+    let producers = [
+        "producer.*",
+        "acks",
+        "batch.size",
+        "compression.*",
+        "delivery.*",
+        "enable.idempotence",
+        "max.request.size",
+        "retries",
+        "transaction.*",
+    ];
+    let consumers = [
+        "consumer.*",
+        "check.crcs",
+        "fetch.*",
+        "group.instance.id",
+        "heartbeat.*",
+        "isolation.level",
+        "max.p*",
+        "partition.assignment.*",
+        "session.*",
+    ];
+    if producer { producers } else { consumers }.iter().any(|pattern| fits(pattern, name))
+}

@@ -159,7 +159,13 @@ impl Engine {
         // A client may ask anew for one that `topic forget` has deleted.
         let is_missing = |topic: &String| self.world.store.clone().folder().shape(topic).is_none();
         if result.is_ok() && (by_sources.iter().any(is_new) || by_clients.keys().any(is_missing)) {
-            result = self.apply(self.plan.clone());
+            result = match self.apply(self.plan.clone()) {
+                Err(StoreError::Refused(why)) if !by_clients.is_empty() => {
+                    self.tasks.iter().for_each(|task| task.stage().refuse_wanted(&why));
+                    Ok(())
+                }
+                applied => applied,
+            };
         }
         let mut live = self.live.lock();
         let failure = result.err().map(|error| error.to_string());

@@ -116,6 +116,9 @@ pub trait SourcePlan: Send + Sync {
         Vec::new()
     }
 
+    /// The pipeline cannot have those topics, for this reason.
+    fn refuse_wanted(&self, _why: &str) {}
+
     /// Things that only one source can use, such as standard input or a port.
     fn exclusive(&self) -> Vec<String> {
         Vec::new()

@@ -41,6 +41,8 @@ pub struct Write {
 #[derive(Debug, Default)]
 pub struct Txn {
     pub role: Role,
+    /// It is not acknowledged before it is on disk, whatever its topics allow.
+    pub must_sync: bool,
     pub(crate) read: Vec<Lease>,
     pub(crate) writes: Vec<Write>,
     pub(crate) state: BTreeMap<Vec<u8>, Option<Vec<u8>>>,

@@ -29,8 +29,8 @@ const INFLATED_MAX: usize = 64 << 20;
 /// What one commit takes.
 const REQUESTS_MAX: usize = 256;
 const BYTES_MAX: usize = 4 << 20;
-/// How long a batch waits for room before its producer is told to try again.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a batch waits for room before its producer is told to try again, and if that wants no answer.
+const PATIENCE: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(5)];
 
 pub const NO_TRANSACTIONS: &str = "Millrace's Kafka port has no transactions; leave out `transactional.id`";
 
@@ -39,9 +39,11 @@ struct Part {
     topic: String,
     /// Until it has an outcome.
     checked: Option<(PartitionKey, Checked)>,
-    outcome: Result<u64, Refusal>,
+    outcome: Result<i64, Refusal>,
     /// Its producer will not hear of a refusal, and so will not send it again.
     is_unheard: bool,
+    /// It has `acks=all`, so not even a topic with an interval for `sync` answers early.
+    must_sync: bool,
 }
 
 struct Request {
@@ -98,7 +100,13 @@ impl<'a> Pending<'a> {
                 places.push((partition, self.parts.len()));
                 let outcome = checked.as_ref().map(|_| 0).map_err(Clone::clone);
                 let topic = topic[..topic.floor_char_boundary(256)].to_owned();
-                self.parts.push(Part { topic, checked: checked.ok(), outcome, is_unheard: acks == 0 });
+                self.parts.push(Part {
+                    topic,
+                    checked: checked.ok(),
+                    outcome,
+                    is_unheard: acks == 0,
+                    must_sync: acks == -1,
+                });
             }
             topics.push((topic, places));
         }
@@ -125,7 +133,7 @@ impl<'a> Pending<'a> {
         }
         loop {
             let limit = if self.inflating.is_some() { INFLATED_MAX } else { INFLATED_FREE };
-            match records::check(batch, limit.saturating_sub(*inflated))? {
+            match records::check(batch, limit.saturating_sub(*inflated), self.broker.now())? {
                 Some(checked) => {
                     *inflated += checked.inflated;
                     return Ok(((shape.incarnation, partition), checked));
@@ -146,43 +154,54 @@ impl<'a> Pending<'a> {
         }
         let (broker, mut parts) = (self.broker, std::mem::take(&mut self.parts));
         let ids = parts.iter().filter_map(|part| Some(part.checked.as_ref()?.1.sequence?.producer)).collect();
-        let (turn, deadline) = (broker.producers.turn(broker, ids), Instant::now() + PATIENCE);
+        let (turn, started) = (broker.producers.turn(broker, ids), Instant::now());
         let topics = |parts: &[Part]| -> BTreeSet<String> {
             parts.iter().filter(|part| part.checked.is_some()).map(|part| part.topic.clone()).collect()
         };
         store(broker, &turn, parts.iter_mut().collect());
-        // One full topic must not hold up the others.
-        while parts.iter().any(|part| part.checked.is_some() && (part.is_unheard || Instant::now() < deadline)) {
+        while !topics(&parts).is_empty() {
             for topic in topics(&parts) {
                 store(broker, &turn, parts.iter_mut().filter(|part| part.topic == topic).collect());
             }
-            self.report(&parts, peer, Instant::now() >= deadline);
-            if broker.is_stopping() || topics(&parts).is_empty() {
+            // One full topic must not hold up the answers about the others.
+            let is_awaited = parts.iter().any(|part| part.outcome.is_ok());
+            let waits = |part: &Part| {
+                let is_worth_it = part.is_unheard || (!is_awaited && !self.full.contains(&part.topic));
+                part.checked.is_some() && is_worth_it && started.elapsed() < PATIENCE[usize::from(part.is_unheard)]
+            };
+            if broker.is_stopping() || !parts.iter().any(waits) {
                 break;
             }
             std::thread::sleep(Duration::from_millis(50));
         }
         drop(turn);
-        self.report(&parts, peer, true);
+        self.report(&parts, peer);
         (self.bytes, self.inflating) = (0, None);
         self.loans.clear();
         self.replies(&parts)
     }
 
-    fn report(&mut self, parts: &[Part], peer: IpAddr, has_waited: bool) {
-        let monitor = &self.broker.context.monitor;
-        for Part { topic, outcome, checked, .. } in parts {
-            match outcome {
-                Ok(_) if self.full.remove(topic) => monitor.clear(topic),
-                Err(Refusal(_, why)) if checked.is_some() && has_waited && self.full.insert(topic.clone()) => {
+    fn report(&mut self, parts: &[Part], peer: IpAddr) {
+        let (monitor, mut losses) = (&self.broker.context.monitor, Txn::new(Role::Reader));
+        for Part { topic, outcome, checked, is_unheard, .. } in parts {
+            match (outcome, checked) {
+                (Ok(_), _) if self.full.remove(topic) => monitor.clear(topic),
+                (Err(Refusal(_, why)), Some((_, checked))) => {
+                    self.full.insert(topic.clone());
                     monitor.fault(topic, &format!("producers have to wait: {why}"));
+                    if *is_unheard {
+                        losses.ledger.lose(checked.batch.items(), "sent with `acks=0` to a full topic");
+                    }
                 }
-                Err(Refusal(code, why)) if checked.is_none() && has_waited && is_a_fault(*code) => {
+                (Err(Refusal(code, why)), None) if is_a_fault(*code) => {
                     self.broker
                         .complain("batches refused", &format!("a batch from {peer} for `{topic}` was refused: {why}"));
                 }
                 _ => {}
             }
+        }
+        if !losses.is_empty() {
+            self.broker.commit(losses).ok();
         }
     }
 
@@ -193,7 +212,7 @@ impl<'a> Pending<'a> {
             out.topics(topics, |out, _, (partition, place)| {
                 let (outcome, refusal) = (&parts[place].outcome, parts[place].outcome.as_ref().err());
                 out.i32(partition).code(refusal.map_or(Code::None, |refusal| refusal.0));
-                out.i64(outcome.as_ref().map_or(-1, |offset| *offset as i64)).i64(-1).since(5, |out| out.i64(-1));
+                out.i64(outcome.as_ref().map_or(-1, |offset| *offset)).i64(-1).since(5, |out| out.i64(-1));
                 out.since(8, |out| out.i32(0).nullable_text(refusal.map(|refusal| &*refusal.1)))
             });
             if let Err(error) = out.throttle(1).seal() {
@@ -219,13 +238,14 @@ impl Drop for Pending<'_> {
 
 /// The others are part of any producer's retries.
 fn is_a_fault(code: Code) -> bool {
-    ![Code::DuplicateSequenceNumber, Code::OutOfOrderSequenceNumber, Code::KafkaStorageError].contains(&code)
+    ![Code::OutOfOrderSequenceNumber, Code::KafkaStorageError].contains(&code)
 }
 
 /// Commits those of these batches that have no outcome yet, all or none. They stay so only if there was no room.
 fn store(broker: &Broker, turn: &Turn<'_>, mut parts: Vec<&mut Part>) {
     let (mut txn, mut trails, mut written, now) = (Txn::new(Role::Source), HashMap::new(), Vec::new(), broker.now());
     parts.retain(|part| part.checked.is_some());
+    txn.must_sync = parts.iter().any(|part| part.must_sync);
     for (index, Part { topic, checked, outcome, .. }) in parts.iter_mut().map(|part| &mut **part).enumerate() {
         let Some((partition, Checked { batch, sequence, .. })) = checked else { continue };
         let admitted = sequence.map_or(Ok(None), |sequence| {
@@ -247,7 +267,7 @@ fn store(broker: &Broker, turn: &Turn<'_>, mut parts: Vec<&mut Part>) {
     let (why, may_fit) = match if written.is_empty() { Ok(Vec::new()) } else { broker.commit(txn) } {
         Ok(offsets) => {
             for ((index, partition, sequence), offset) in written.into_iter().zip(offsets) {
-                parts[index].outcome = Ok(offset);
+                parts[index].outcome = Ok(offset as i64);
                 if let Some(sequence) = sequence {
                     trails.entry((sequence.producer, partition)).and_modify(|trail| trail.place(sequence, offset));
                 }

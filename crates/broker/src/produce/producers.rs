@@ -40,17 +40,17 @@ impl Trail {
         Self { epoch: sequence.epoch, next: sequence.first, ..Self::default() }
     }
 
-    /// Takes a batch as the next one. Returns the offset that it has already, if it was sent before.
+    /// Takes a batch as the next one. Returns the offset that it has already, if it was sent before; -1 if that is not known.
     pub fn admit(
         &mut self,
         Sequence { epoch, first, next, .. }: Sequence,
         now: Millis,
-    ) -> Result<Option<u64>, Refusal> {
+    ) -> Result<Option<i64>, Refusal> {
         if epoch < self.epoch {
             return Err(Code::InvalidProducerEpoch.because("its producer has started anew since"));
         }
         if let Some((.., offset)) = self.recent.iter().find(|old| (epoch, old.0, old.1) == (self.epoch, first, next)) {
-            return offset.map(Some).ok_or_else(|| Code::DuplicateSequenceNumber.because("it is stored already"));
+            return Ok(Some(offset.map_or(-1, |offset| offset as i64)));
         }
         let expected = if epoch > self.epoch { 0 } else { self.next };
         if first != expected {
@@ -173,6 +173,6 @@ mod tests {
         assert_eq!([admit(1, 20), admit(1, 60)], [Ok(Some(1020)), Ok(Some(1060))]);
         assert_eq!([admit(1, 10), admit(1, 80), admit(2, 70)], [Err(Code::OutOfOrderSequenceNumber); 3]);
         assert_eq!(admit(0, 70), Err(Code::InvalidProducerEpoch));
-        assert_eq!([admit(2, 0), admit(2, 0)], [Ok(None), Err(Code::DuplicateSequenceNumber)]);
+        assert_eq!([admit(2, 0), admit(2, 0)], [Ok(None), Ok(Some(-1))]);
     }
 }

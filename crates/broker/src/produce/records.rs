@@ -10,6 +10,9 @@ use crate::code::{Code, Refusal};
 /// The bits of a batch's attributes beyond its codec: broker time, a transaction, a control batch and a tombstone's end.
 const SPECIAL: u8 = 0b111_1000;
 
+const NO_TIME: i64 = -1;
+const YEAR_10000: i64 = 253_402_300_800_000;
+
 /// Where a batch stands among those of an idempotent producer.
 #[derive(Debug, Clone, Copy)]
 pub struct Sequence {
@@ -30,12 +33,13 @@ fn field<const N: usize>(header: &[u8; HEADER_LEN], at: usize) -> [u8; N] {
     std::array::from_fn(|index| header[at + index])
 }
 
-/// The latest time, if `rest` is exactly `count` records, numbered from 0.
-fn walk(mut rest: &[u8], count: u32, base_time: i64) -> Option<i64> {
-    let mut latest = i64::MIN;
+/// The earliest and the latest time, if `rest` is exactly `count` records, numbered from 0.
+fn walk(mut rest: &[u8], count: u32, base_time: i64) -> Option<(i64, i64)> {
+    let (mut earliest, mut latest) = (i64::MAX, i64::MIN);
     for index in 0..count {
         let mut record = take_bytes(&mut rest)??.get(1..)?;
-        latest = latest.max(base_time.checked_add(take(&mut record)?)?);
+        let time = base_time.checked_add(take(&mut record)?)?;
+        (earliest, latest) = (earliest.min(time), latest.max(time));
         (take(&mut record)? == i64::from(index)).then_some(())?;
         take_bytes(&mut record)?;
         take_bytes(&mut record)?;
@@ -45,11 +49,11 @@ fn walk(mut rest: &[u8], count: u32, base_time: i64) -> Option<i64> {
         }
         record.is_empty().then_some(())?;
     }
-    (rest.is_empty() && count > 0).then_some(latest)
+    (rest.is_empty() && count > 0).then_some((earliest, latest))
 }
 
 /// `None` if it inflates to more than `limit`.
-pub fn check(batch: &Bytes, limit: usize) -> Result<Option<Checked>, Refusal> {
+pub fn check(batch: &Bytes, limit: usize, now: i64) -> Result<Option<Checked>, Refusal> {
     if batch.get(16).is_some_and(|magic| *magic < 2) {
         return Err(Code::UnsupportedForMessageFormat.because("its format is from before Kafka 0.11"));
     }
@@ -62,9 +66,14 @@ pub fn check(batch: &Bytes, limit: usize) -> Result<Option<Checked>, Refusal> {
     if header[22] & SPECIAL != 0 {
         return Err(Code::InvalidRecord.because("it is part of a transaction, or is marked as a broker's own"));
     }
-    let latest = walk(&records.bytes, records.count, records.base_time);
-    let latest = latest.filter(|_| u32::from_be_bytes(field(header, 23)) == records.count - 1);
-    records.max_time = latest.ok_or_else(|| Code::InvalidRecord.because("its records do not match its header"))?;
+    let times = walk(&records.bytes, records.count, records.base_time);
+    let times = times.filter(|_| u32::from_be_bytes(field(header, 23)) == records.count - 1);
+    (records.base_time, records.max_time) =
+        match times.ok_or_else(|| Code::InvalidRecord.because("its records do not match its header"))? {
+            (NO_TIME, NO_TIME) => (now.wrapping_add(records.base_time.wrapping_sub(NO_TIME)), now),
+            (NO_TIME.., latest @ ..YEAR_10000) => (records.base_time, latest),
+            _ => return Err(Code::InvalidTimestamp.because("a record's time is not from 1970 to 9999")),
+        };
     let (producer, first) = (i64::from_be_bytes(field(header, 43)), i32::from_be_bytes(field(header, 53)));
     let (epoch, next) = (i16::from_be_bytes(field(header, 51)), first.wrapping_add(records.count as i32) & i32::MAX);
     let sequence = (producer >= 0 && first >= 0).then_some(Sequence { producer, epoch, first, next });
@@ -92,8 +101,9 @@ mod tests {
 
     #[test]
     fn a_batch_must_hold_what_its_header_says() {
-        let code = |change: fn(&mut Records)| check(&batch(change, Codec::None), 0).err().map(|refusal| refusal.0);
+        let code = |change: fn(&mut Records)| check(&batch(change, Codec::None), 0, 0).err().map(|refusal| refusal.0);
         assert_eq!(code(|_| {}), None);
+        assert_eq!(code(|records| records.base_time = i64::MIN), Some(Code::InvalidTimestamp));
         let changes: [fn(&mut Records); 5] = [
             |records| records.count = 0,
             |records| records.count = 1,
@@ -107,8 +117,8 @@ mod tests {
     #[test]
     fn it_inflates_no_further_than_the_limit_and_gets_its_true_time() {
         let batch = batch(|_| {}, Codec::Zstd);
-        assert!(check(&batch, 2000).unwrap().is_none());
-        let stored = check(&batch, 4000).unwrap().unwrap().batch.unpack().unwrap();
+        assert!(check(&batch, 2000, 0).unwrap().is_none());
+        let stored = check(&batch, 4000, 0).unwrap().unwrap().batch.unpack().unwrap();
         assert!(matches!(stored, millrace_model::Batch::Events(events) if events.max_time() == 9));
     }
 }

@@ -134,7 +134,7 @@ impl<'a> Writer<'a> {
             out.extend_from_slice(if index == 0 { br#"{"tuple":[""# } else { br#",{"tuple":[""# });
             write_value(out, Value::Long(rows.seqs()[row]));
             out.extend_from_slice(br#"",""#);
-            time::write_local(out, rows.times()[row].div_euclid(1000) * 1000, zone);
+            time::write_local(out, rows.times()[row].div_euclid(1000).saturating_mul(1000), zone);
             write!(out, r#"","{}","{uid}{:06}""#, char::from(rows.ops()[row]), first + row).ok();
             for (view, kind) in columns {
                 out.push(b',');

@@ -8,7 +8,7 @@ use millrace_model::options::Start;
 use millrace_runtime::stage::Failure;
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
@@ -92,17 +92,22 @@ impl Member {
             }
         }
         // A new token must be in Kafka before a position with it can be of use.
-        self.commit(consumer, CommitMode::Sync).ok();
+        self.commit(consumer).ok();
         Ok(())
     }
 
     /// Commits the positions that have moved, of the partitions that it still has.
-    pub fn commit(&self, consumer: &BaseConsumer<Self>, mode: CommitMode) -> KafkaResult<()> {
+    pub fn commit(&self, consumer: &BaseConsumer<Self>) -> KafkaResult<()> {
         let slots = self.shared.slots.lock();
         let moved = slots.assigned.iter().filter(|(_, slot)| slot.position != slot.committed);
         let moved: Vec<(Key, Position)> = moved.map(|(key, slot)| (key.clone(), slot.position)).collect();
         drop(slots);
-        offsets::commit(consumer, moved.iter().map(|((topic, partition), at)| (&**topic, *partition, *at)), mode)
+        offsets::commit(consumer, moved.iter().map(|((topic, partition), at)| (&**topic, *partition, *at)))?;
+        let mut slots = self.shared.slots.lock();
+        moved
+            .iter()
+            .for_each(|(key, at)| slots.assigned.get_mut(key).into_iter().for_each(|slot| slot.committed = *at));
+        Ok(())
     }
 
     fn revoke(&self, consumer: &BaseConsumer<Self>, leaving: &[Key]) {
@@ -115,7 +120,7 @@ impl Member {
         {}
         drop(slots);
         if !consumer.assignment_lost()
-            && let Err(error) = self.commit(consumer, CommitMode::Sync)
+            && let Err(error) = self.commit(consumer)
         {
             tracing::warn!("{}; the next reader may repeat events", self.watch.explain("commit offsets in", &error));
         }
@@ -154,15 +159,5 @@ impl ConsumerContext for Member {
             Err(failure) => slots.trouble = Some(failure.to_string()),
         }
         slots.wake();
-    }
-
-    fn commit_callback(&self, result: KafkaResult<()>, list: &TopicPartitionList) {
-        let mut slots = self.shared.slots.lock();
-        for entry in list.elements().iter().filter(|entry| result.is_ok() && entry.error().is_ok()) {
-            let slot = slots.assigned.get_mut(&(entry.topic().into(), entry.partition() as u32));
-            if let Some((slot, offset)) = slot.zip(offsets::number(entry.offset())) {
-                slot.committed = Position { offset, ..slot.position };
-            }
-        }
     }
 }

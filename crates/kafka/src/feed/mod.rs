@@ -14,7 +14,7 @@ use millrace_rules::{Matcher, Regex};
 use millrace_runtime::stage::Failure;
 use parking_lot::{Condvar, Mutex};
 use rdkafka::Offset;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
 use self::member::Member;
@@ -27,6 +27,7 @@ use crate::offsets::{self, Group};
 const BYTES_MAX: usize = 8 << 20;
 const STEP: Duration = Duration::from_millis(100);
 const COMMIT_EVERY: Duration = Duration::from_millis(500);
+const REFUSALS_TOLERATED: u64 = 20;
 const LOOK_EVERY: Duration = Duration::from_secs(3);
 const CLOSE_TIME: Duration = Duration::from_secs(2);
 
@@ -198,6 +199,7 @@ impl Fetcher {
     fn serve(&mut self) -> Result<(), Failure> {
         let member = self.consumer.context().clone();
         let (mut next_commit, mut next_look) = (Instant::now(), Instant::now() + LOOK_EVERY);
+        let mut refusals = 0u64;
         let (mut had_room, mut is_paused, mut failing_since) = (Instant::now(), false, None);
         loop {
             let mut slots = member.shared.slots.lock();
@@ -221,7 +223,18 @@ impl Fetcher {
                     .map_err(|error| self.explain("read from", &error))?;
             }
             if Instant::now() >= next_commit {
-                member.commit(&self.consumer, CommitMode::Async).ok();
+                // A rebalance refuses one now and then.
+                match member.commit(&self.consumer) {
+                    Ok(()) => refusals = 0,
+                    Err(error) if refusals == REFUSALS_TOLERATED => {
+                        refusals += 1;
+                        tracing::warn!(
+                            "{}; another member would repeat events",
+                            member.watch.explain("commit offsets in", &error)
+                        );
+                    }
+                    Err(_) => refusals += 1,
+                }
                 next_commit = Instant::now() + COMMIT_EVERY;
             }
             if Instant::now() >= next_look {
@@ -239,7 +252,8 @@ impl Fetcher {
     }
 
     fn run(mut self) {
-        let result = self.serve();
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.serve()));
+        let result = result.unwrap_or_else(|_| Err("reading has panicked, which is a bug in Millrace".into()));
         let mut slots = self.consumer.context().shared.slots.lock();
         slots.trouble = slots.trouble.take().or(result.err().map(|failure| failure.to_string()));
         slots.is_closing = true;

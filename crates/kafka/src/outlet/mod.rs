@@ -19,7 +19,7 @@ use rdkafka::{ClientConfig, Offset};
 
 use self::receipts::Receipts;
 pub use self::records::{Draft, Fate, Records};
-use crate::client::{self, PATIENCE, Watch, await_partitions};
+use crate::client::{self, PATIENCE, Watch, await_partitions, count_partitions};
 use crate::offsets::list;
 use crate::properties::{Side, against_transactions};
 
@@ -58,6 +58,8 @@ pub struct Outlet {
     batch_bytes: usize,
     /// It starts small, so that a broker's limit is met by one batch and not by several at once.
     wave_bytes: usize,
+    /// It is halved until a record that the broker finds invalid goes alone.
+    wave_records: usize,
     partitions: HashMap<String, (Option<u32>, Instant)>,
     /// The last record that was too large: its topic, its size, and when.
     too_large: Option<(String, usize, Instant)>,
@@ -104,6 +106,12 @@ impl Outlet {
             let millis = number("transaction.timeout.ms").unwrap_or(60_000);
             config.set("delivery.timeout.ms", millis.to_string());
         }
+        // A transaction cannot outlast its own timeout. The runtime goes on trying for as long as it takes.
+        let number = |config: &ClientConfig, name: &str| config.get(name).and_then(|value| value.parse::<i64>().ok());
+        let longest = number(&config, "transaction.timeout.ms").unwrap_or(60_000);
+        for name in ["delivery.timeout.ms", "message.timeout.ms"].into_iter().filter(|_| transactional_id.is_some()) {
+            number(&config, name).map(|millis| config.set(name, millis.min(longest).to_string()));
+        }
         match transactional_id {
             Some(id) => config.set("transactional.id", id),
             None => config
@@ -125,6 +133,7 @@ impl Outlet {
             ends: BTreeMap::new(),
             batch_bytes,
             wave_bytes: 4 << 10,
+            wave_records: WAVE_RECORDS_MAX,
             partitions: HashMap::new(),
             too_large: None,
         })
@@ -145,7 +154,9 @@ impl Outlet {
         if let Some((count, _)) = self.partitions.get(topic).filter(is_fresh) {
             return Ok(*count);
         }
-        let count = await_partitions(self.producer.client(), topic)
+        let may_come =
+            !self.partitions.contains_key(topic) && self.config.get("allow.auto.create.topics") != Some("false");
+        let count = if may_come { await_partitions } else { count_partitions }(self.producer.client(), topic)
             .map_err(|error| self.explain(&format!("look up topic `{topic}` in"), &error))?;
         if self.partitions.len() >= TOPICS_MAX {
             self.partitions.clear();
@@ -161,13 +172,19 @@ impl Outlet {
             self.settled = unsent.map_or(self.records.list.len(), |after| self.settled + after);
             let Some(size) = self.records.list.get(self.settled).map(|record| record.size) else { return Ok(None) };
             let first = self.settled;
-            if self.is_known_too_large(first) || !self.send_wave()? {
+            let refusal =
+                if self.is_known_too_large(first) { Some(Code::MessageSizeTooLarge) } else { self.send_wave()? };
+            if let Some(code) = refusal {
                 self.records.list[first].fate = Fate::Refused;
                 let topic = self.records.topic(first);
-                return Ok(Some((
-                    first,
-                    format!("its record of {size} bytes is larger than Kafka takes for topic `{topic}`"),
-                )));
+                let why = match code {
+                    Code::MessageSizeTooLarge => {
+                        format!("its record of {size} bytes is larger than Kafka takes for topic `{topic}`")
+                    }
+                    Code::InvalidTimestamp => format!("Kafka refuses its time for topic `{topic}`"),
+                    _ => format!("Kafka finds its record invalid for topic `{topic}`; a compacted topic needs a key"),
+                };
+                return Ok(Some((first, why)));
             }
         }
     }
@@ -178,15 +195,15 @@ impl Outlet {
         })
     }
 
-    /// Returns false if the first unsent record is too large.
-    fn send_wave(&mut self) -> Result<bool, Failure> {
+    /// Returns why the first unsent record is refused, if it is.
+    fn send_wave(&mut self) -> Result<Option<Code>, Failure> {
         if self.has_transactions() && !std::mem::replace(&mut self.in_transaction, true) {
             self.producer.begin_transaction().map_err(|error| self.explain("begin a transaction in", &error))?;
         }
         let (first, mut count, mut bytes) = (self.settled, 0, 0);
         for (index, record) in self.records.list.iter().enumerate().skip(first) {
             let goes_alone = record.size > self.batch_bytes || self.is_known_too_large(index);
-            if count > 0 && (goes_alone || bytes + record.size > self.wave_bytes || count == WAVE_RECORDS_MAX) {
+            if count > 0 && (goes_alone || bytes + record.size > self.wave_bytes || count == self.wave_records) {
                 break;
             } else if record.fate != Fate::Unsent {
                 continue;
@@ -195,8 +212,10 @@ impl Outlet {
                 Ok(()) => (count, bytes) = (count + 1, bytes + record.size),
                 // The answers say why, or else the next wave meets it again.
                 Err(_) if count > 0 => break,
-                Err((KafkaError::MessageProduction(Code::MessageSizeTooLarge), _)) => return Ok(false),
-                Err((error, _)) => return self.recover(first, &error).map(|()| true),
+                Err((KafkaError::MessageProduction(Code::MessageSizeTooLarge), _)) => {
+                    return Ok(Some(Code::MessageSizeTooLarge));
+                }
+                Err((error, _)) => return self.recover(first, &error).map(|()| None),
             }
             if goes_alone {
                 break;
@@ -207,15 +226,21 @@ impl Outlet {
         self.ends.extend(heard.ends);
         if heard.acknowledged.len() == count {
             self.wave_bytes = self.wave_bytes.max(2 * bytes).min(WAVE_BYTES_MAX);
-            return Ok(true);
+            self.wave_records = self.wave_records.max(2 * count).min(WAVE_RECORDS_MAX);
+            return Ok(None);
         }
         let is_about_size = |code: &Code| matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge);
         let oversized = heard.failed.iter().filter(|(_, code)| is_about_size(code));
         let oversized: usize = oversized.map(|(index, _)| self.records.list[*index].size).sum();
-        if oversized == 0 {
+        let invalid =
+            heard.failed.iter().find(|(_, code)| matches!(code, Code::InvalidRecord | Code::InvalidTimestamp));
+        if let Some((_, code)) = invalid {
+            self.wave_records = count.div_ceil(2);
+            return self.reconnect().map(|()| (count == 1).then_some(*code));
+        } else if oversized == 0 {
             let is_cause = |(_, code): &&(usize, Code)| !matches!(code, Code::PurgeQueue | Code::PurgeInflight);
             let (index, code) = *heard.failed.iter().find(is_cause).unwrap_or(&(first, Code::AllBrokersDown));
-            return self.recover(index, &KafkaError::MessageProduction(code)).map(|()| true);
+            return self.recover(index, &KafkaError::MessageProduction(code)).map(|()| None);
         } else if count > 1 {
             self.batch_bytes = (self.batch_bytes.min(oversized) / 2).max(1);
             self.config.set("batch.size", self.batch_bytes.to_string());
@@ -223,7 +248,7 @@ impl Outlet {
             self.too_large = Some((self.records.topic(first).to_owned(), oversized, Instant::now()));
         }
         self.reconnect()?;
-        Ok(count > 1)
+        Ok((count == 1).then_some(Code::MessageSizeTooLarge))
     }
 
     /// Goes on without idempotence where that is what the cluster refuses, as an old one does. All else is a failure.

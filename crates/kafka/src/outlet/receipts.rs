@@ -41,9 +41,13 @@ impl Receipts {
     pub fn take(&self, count: usize) -> Heard {
         let (mut heard, started) = (self.heard.lock(), Instant::now());
         heard.expected = Some(count);
+        let mut has_warned = false;
         while heard.count() < count
             && !(started.elapsed() > PATIENCE && self.watch.was_down_since(started + PATIENCE / 2))
         {
+            if started.elapsed() > 2 * PATIENCE && !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!("Kafka has not answered a write for {:?}", 2 * PATIENCE);
+            }
             self.complete.wait_for(&mut heard, Duration::from_millis(250));
         }
         std::mem::take(&mut heard)

@@ -96,6 +96,8 @@ impl Addresser {
             let blame = |why: String, on_event: bool| if on_event { Ok(Err(why)) } else { Err(why.into()) };
             if !is_topic_name(topic) {
                 return blame(bad_topic_name(topic), is_events_choice);
+            } else if ["__consumer_offsets", "__transaction_state", "__share_group_state"].contains(&&**topic) {
+                return blame(format!("topic `{topic}` is Kafka's own"), is_events_choice);
             } else if self.sources.iter().any(|source| source.reads_topic(&self.brokers, topic)) {
                 return blame(
                     format!("it was read from topic `{topic}`, and would go round for ever"),

@@ -108,6 +108,9 @@ impl SinkOptions {
                     "a UMS message holds many rows, so none of them can choose its key, topic or partition; use `json`",
                 )
             }
+            _ if has_ums && !has(Content::Events) && self.record_headers.is_some() => {
+                refuse("record_headers", "a UMS message has no headers")
+            }
             _ if self.transactions == Some(false) && is_asked => {
                 refuse("transactional_id", "`transactional_id` is for `transactions: true`")
             }

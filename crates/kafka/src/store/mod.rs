@@ -17,7 +17,6 @@ use millrace_topics::{
     StoreError, StoreKind, TaskId, TopicConfig, Txn, Verified, Waker,
 };
 use parking_lot::{Mutex, RwLock};
-use rdkafka::consumer::CommitMode;
 
 use self::commit::{HIDDEN, Outlets, position_prefix};
 use self::read::RemoteCursor;
@@ -144,7 +143,7 @@ impl WithKafka {
             feed.close();
         }
         let (observer, position) = (readers.observer()?, Position { token: 0, offset });
-        offsets::commit(&observer, [(&*remote.name, partition, position)], CommitMode::Sync).map_err(|error| {
+        offsets::commit(&observer, [(&*remote.name, partition, position)]).map_err(|error| {
             format!("{}; no other agent may be reading in its group", topic::explain(&observer, &remote.name, &error))
         })?;
         let before = offsets.get_mut(partition as usize).map_or(offset, |known| std::mem::replace(known, offset));
@@ -186,13 +185,15 @@ impl Store for WithKafka {
             let kept = self.remote(name).filter(|old| (old.incarnation, &old.config) == (incarnation, config));
             let remote = kept.clone().unwrap_or_else(|| Arc::new(Remote::new(name, incarnation, config.clone())));
             remote.set_readers(name, layout);
-            // A group's beginning is fixed now if it can be. If Kafka is away, its stages will say so.
-            if remote.readers.lock().values().any(|readers| readers.committed.lock().is_empty()) {
-                remote.look().ok();
-            }
             kept.map_or_else(|| remote.watch(), |_| Ok(()))?;
             remotes.insert(name.clone(), remote);
         }
+        // A group's beginning is fixed now if it can be. If Kafka is away, its stages will say so.
+        let is_unseen =
+            |remote: &&Arc<Remote>| remote.readers.lock().values().any(|readers| readers.committed.lock().is_empty());
+        std::thread::scope(|scope| {
+            remotes.values().filter(is_unseen).for_each(|remote| drop(scope.spawn(|| remote.look().ok())))
+        });
         let old = std::mem::replace(&mut *self.remotes.write(), remotes);
         for (name, remote) in
             old.iter().filter(|(name, old)| self.remote(name).is_none_or(|new| !Arc::ptr_eq(old, &new)))

@@ -15,7 +15,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 
 use crate::Whether;
-use crate::client::{self, PATIENCE, Watch, await_partitions};
+use crate::client::{self, PATIENCE, Watch, await_partitions, count_partitions};
 use crate::decode::{Decoding, Facts};
 use crate::feed::Feed;
 use crate::offsets::{self, Group};
@@ -31,6 +31,8 @@ pub struct Readers {
     /// By partition, as Kafka last said.
     pub committed: Mutex<Vec<u64>>,
     observer: Mutex<Option<Arc<BaseConsumer<Watch>>>>,
+    /// Whether asking about the topic may create it. Not if it is to have a given number of partitions.
+    may_create: bool,
 }
 
 pub struct Remote {
@@ -42,20 +44,28 @@ pub struct Remote {
     pub readers: Mutex<BTreeMap<String, Arc<Readers>>>,
     /// Empty until Kafka has answered.
     pub bounds: Mutex<Vec<PartitionReport>>,
+    /// Where Kafka last said that each partition ends, which may be before what was just committed.
+    answered: Mutex<Vec<u64>>,
     /// Asks about a topic that nothing reads.
     nobody: Readers,
 }
 
 impl Readers {
-    fn new(group: Group) -> Self {
-        Self { group, feed: Mutex::default(), committed: Mutex::default(), observer: Mutex::default() }
+    fn new(group: Group, config: &TopicConfig) -> Self {
+        Self {
+            group,
+            may_create: config.partitions.is_none(),
+            feed: Mutex::default(),
+            committed: Mutex::default(),
+            observer: Mutex::default(),
+        }
     }
 
     pub fn observer(&self) -> Result<Arc<BaseConsumer<Watch>>, Failure> {
         let mut slot = self.observer.lock();
         let create = || {
             let mut config = client::consumer_config(&self.group.cluster, &self.group.id)?;
-            client::observer(config.set("allow.auto.create.topics", "true")).map(Arc::new)
+            client::observer(config.set("allow.auto.create.topics", self.may_create.to_string())).map(Arc::new)
         };
         let observer = slot.take().map_or_else(create, Ok)?;
         Ok(slot.insert(observer).clone())
@@ -86,8 +96,8 @@ impl Remote {
             (config.kafka.clone().unwrap_or_default(), config.remote.topic.as_deref().unwrap_or(name).to_owned());
         let nobody =
             Group { cluster: cluster.clone(), id: format!("millrace.{name}"), start: Start::Earliest, former: None };
-        let (readers, bounds) = Default::default();
-        Self { incarnation, config, cluster, name, readers, bounds, nobody: Readers::new(nobody) }
+        let ((readers, bounds, answered), nobody) = (Default::default(), Readers::new(nobody, &config));
+        Self { incarnation, config, cluster, name, readers, bounds, answered, nobody }
     }
 
     /// Keeps the groups that are unchanged.
@@ -102,7 +112,10 @@ impl Remote {
             let former = layout.renamed_stages.iter().find(|(_, new)| *new == reader.group).map(|(old, _)| id(old));
             let start = self.config.remote.start.unwrap_or(reader.start);
             let create = || {
-                Arc::new(Readers::new(Group { cluster: self.cluster.clone(), id: id(&reader.group), start, former }))
+                Arc::new(Readers::new(
+                    Group { cluster: self.cluster.clone(), id: id(&reader.group), start, former },
+                    &self.config,
+                ))
             };
             new.entry(reader.group.clone()).or_insert_with(|| old.remove(&reader.group).unwrap_or_else(create));
         }
@@ -143,12 +156,14 @@ impl Remote {
     /// Asks Kafka where the partitions and the groups stand.
     pub fn look(&self) -> Result<(), Failure> {
         let is_first = self.bounds.lock().is_empty();
-        if is_first {
-            self.create()?;
-        }
         let groups: Vec<Arc<Readers>> = self.readers.lock().values().cloned().collect();
         let observer = groups.first().map_or(&self.nobody, |readers| readers).observer()?;
         let explain = |error| explain(&observer, &self.name, &error);
+        if self.config.partitions.is_some()
+            && count_partitions(observer.client(), &self.name).map_err(explain)? < self.config.partitions
+        {
+            self.create()?;
+        }
         let count =
             await_partitions(observer.client(), &self.name).map_err(explain)?.ok_or_else(|| no_topic(&self.name))?;
         // A new topic is listed before its leaders know of it.
@@ -161,6 +176,11 @@ impl Remote {
         }
         let stands = stands.map_err(explain)?;
         let mut bounds = self.bounds.lock();
+        let before = std::mem::replace(&mut *self.answered.lock(), stands.iter().map(|stand| stand.end).collect());
+        // An end goes back only if the topic was made anew.
+        if stands.iter().zip(before).any(|(stand, before)| stand.end < before) {
+            bounds.clear();
+        }
         let end = |partition: usize| bounds.get(partition).map_or(0, |known| known.end);
         *bounds = stands
             .iter()

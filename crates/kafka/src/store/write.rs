@@ -54,9 +54,24 @@ impl Remote {
         if let Some(partition) = options.partition.filter(|partition| *partition >= count) {
             return Err(no_partition(topic, partition, count).into());
         }
+        let mut unsent =
+            writes.map(|write| Ok((write.batch.unpack()?, write.route))).collect::<Result<Vec<_>, Failure>>()?;
+        while !unsent.is_empty() {
+            unsent = self.send_some(outlet, (unsent, count), refused)?;
+        }
+        Ok(())
+    }
+
+    /// Stops at a table's record that is refused, and returns its halves with all that follows it.
+    fn send_some(
+        &self,
+        outlet: &mut Outlet,
+        (unsent, count): (Vec<(Batch, u32)>, u32),
+        refused: &mut Refused<'_>,
+    ) -> Result<Vec<(Batch, u32)>, Failure> {
+        let (options, topic, before) = (&self.config.remote, &*self.name, outlet.records.list.len());
         let (mut batches, mut added, mut value, mut written) = (Vec::new(), Vec::new(), Vec::new(), String::new());
-        for write in writes {
-            let batch = write.batch.unpack()?;
+        for (batch, route) in unsent {
             let (kind, events) = as_records(&batch)?;
             if kind != Kind::Event && options.format != RemoteFormat::Native {
                 continue;
@@ -72,7 +87,7 @@ impl Remote {
                     continue;
                 }
                 let key = event.header("key").map(str::as_bytes).or(event.key);
-                let partition = number.or(options.partition).or(key.is_none().then_some(write.route % count));
+                let partition = number.or(options.partition).or(key.is_none().then_some(route % count));
                 let draft = Draft { topic, partition, key, time: None };
                 value.clear();
                 match options.format {
@@ -95,14 +110,19 @@ impl Remote {
                 }
                 added.push((batches.len(), index));
             }
-            batches.push(batch);
+            batches.push((batch, route));
         }
         while let Some((record, why)) = outlet.send()? {
-            let (batch, index) = (&batches[added[record].0], added[record].1);
-            let count = if let Batch::Events(_) = batch { 1 } else { usize::MAX };
-            as_events(batch).iter().skip(index).take(count).for_each(|event| refused.push(&event, &why));
+            let (at, index) = *record.checked_sub(before).and_then(|record| added.get(record)).ok_or(&*why)?;
+            let (batch, route) = &mut batches[at];
+            if let (Batch::Rows(_), len @ 2..) = (&batch, batch.items()) {
+                let front = (batch.split_front(len / 2), *route);
+                outlet.records.list.truncate(record + 1);
+                return Ok([front].into_iter().chain(batches.drain(at..)).collect());
+            }
+            as_events(batch).iter().nth(index).iter().for_each(|event| refused.push(event, &why));
         }
-        Ok(())
+        Ok(Vec::new())
     }
 
     /// Notes how far the outlet has written, once that is committed.

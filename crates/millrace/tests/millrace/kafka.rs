@@ -321,3 +321,56 @@ tables:
     assert_eq!(tuple[4..], ["2017-12-17 13:57:30.877", "edpdb", "成功", "/DBus/HeartBeat/Monitor/edpdb/TEST1/T1000"]);
     site.dead_letters().says(&["no envelope"]);
 }
+
+#[test]
+fn a_record_that_the_broker_finds_invalid_goes_to_dead_and_the_rest_keeps_its_order() {
+    let Some(kafka) = Kafka::shared() else { return };
+    for (topic, options) in
+        [("compacted", "properties: { delivery.timeout.ms: 120000 }"), ("compacted-plain", "transactions: false")]
+    {
+        create(kafka, &format!("{topic} --config cleanup.policy=compact"));
+        let site = writing(kafka, &format!("topic: {topic}, key: '%{{n}}', {options}"));
+        site.write(
+            "m.yaml",
+            site.read("m.yaml")
+                .replace("paths:", "interceptors: [{ regex_extractor: { regex: '([0-9]+)', headers: n } }], paths:"),
+        );
+        site.write("logs/a", [numbered(0..200), "no key\n".to_owned(), numbered(200..400)].concat());
+        site.once();
+        assert_same(&read(kafka, topic), &numbered(0..400));
+        site.dead_letters().says(&["no key", "a compacted topic needs a key"]);
+    }
+}
+
+#[test]
+fn a_tables_record_that_is_too_large_for_its_topic_in_kafka_is_split() {
+    let Some(kafka) = Kafka::shared() else { return };
+    create(kafka, "rows --config max.message.bytes=50000");
+    let site = Site::new(&format!(
+        "topics: {{ rows: {{ store: kafka, kafka: {{ brokers: '{}' }} }} }}\n{TAIL}
+tables: {{ rows: {{ from: app, steps: [{{ pattern: '{{text}}' }}] }} }}\nsinks: {{ out: {{ type: file, from: rows, path: out, format: csv }} }}",
+        kafka.address()
+    ));
+    site.write("logs/a", numbered(0..9000));
+    site.once();
+    assert_same(&site.read("out"), &format!("text\n{}", numbered(0..9000)));
+}
+
+#[test]
+fn a_topic_that_appears_or_is_made_anew_is_read_whole_and_no_header_stops_the_source() {
+    use std::os::unix::ffi::OsStrExt;
+    let Some(kafka) = Kafka::shared() else { return };
+    produce(kafka, "late-1", "before\n");
+    let site = reading(kafka, "pattern: 'late-.*', start: latest, properties: { fetch.max.bytes: 500000 }");
+    site.once();
+    let mut strange = kafka.kcat("-P -t late-2 -H");
+    strange.arg(std::ffi::OsStr::from_bytes(b"caf\xe9=1"));
+    site.output(strange, "strange\n");
+    produce(kafka, "late-2", numbered(0..5));
+    let _daemon = site.start();
+    site.wait_for("out", &numbered(0..5));
+    site.dead_letters().says(&["strange", "not UTF-8"]);
+    succeed(&mut kafka.tool("TopicCommand --delete --topic late-2"));
+    produce(kafka, "late-2", numbered(5..20));
+    site.wait_for("out", &numbered(0..20));
+}

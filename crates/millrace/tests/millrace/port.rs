@@ -261,7 +261,7 @@ fn a_batch_that_is_sent_again_is_stored_once_also_after_a_crash_or_a_full_topic(
     assert_eq!([0, 10, 0, 30, 20].map(send), [(0, 0), (0, 10), (0, 0), (45, -1), (0, 20)]);
     drop(daemon);
     let _daemon = port.site.start();
-    assert_eq!([10, 20, 30].map(send), [(0, 10), (46, -1), (56, -1)]);
+    assert_eq!([10, 20, 30].map(send), [(0, 10), (0, -1), (56, -1)]);
     port.site.wait_for_message("producers have to wait: topic `t` is full", 1);
     port.site.remove("out");
     port.site.wait_until("there is room", || send(30) == (0, 30));
@@ -320,4 +320,38 @@ fn one_millrace_writes_and_reads_anothers_port() {
     ));
     [(); 2].iter().for_each(|()| drop(reader.once()));
     assert_same(&sorted(&reader.read("out")), &numbered(0..5000));
+}
+
+#[test]
+fn a_clients_topic_keeps_its_partitions_counts_its_inflated_size_and_is_read_past_damage() {
+    let Some(_) = tool("kcat") else { return };
+    let port = Port::new("partitions: 3", "topics: { held: { store: memory } }");
+    let (site, daemon) = (&port.site, port.site.start());
+    for at in 0..3 {
+        site.output(port.kcat("-P -t made -p 2"), numbered(at * 100..at * 100 + 100));
+    }
+    site.output(port.kcat("-P -t held -z zstd"), numbered(0..9000));
+    assert!(site.status().iter().any(|line| line["topic"] == "held" && line["bytes"].as_u64() > Some(300_000)));
+    daemon.stop();
+    site.write("m.yaml", site.read("m.yaml").replace("held: { store: memory }", "'*': { partitions: 2 }"));
+    let folder = site.list("data/topics").into_iter().find(|name| name.starts_with("made@")).unwrap();
+    let segment = site.path(&format!("data/topics/{folder}/2/{:020}.seg", 0));
+    let mut bytes = std::fs::read(&segment).unwrap();
+    let at = bytes.windows(7).position(|window| window == b"0000150").unwrap();
+    bytes[at] = b'9';
+    std::fs::write(segment, bytes).unwrap();
+    let _daemon = site.start();
+    site.run("topic verify made -c m.yaml").expect(1);
+    let read = port.read("-t made -p 2");
+    assert!(read.starts_with(&numbered(0..100)) && read.ends_with(&numbered(200..300)) && !read.contains("000150"));
+}
+
+#[test]
+fn what_is_sent_without_acks_to_a_full_topic_is_counted_as_lost() {
+    let port = Port::new("", "topics: { t: { capacity: 10 } }\nsinks: { out: { type: file, from: t, path: logs } }");
+    let (_daemon, mut request) = (port.site.start(), produce(&[0xff; 10], -1));
+    assert_eq!(outcome(port.ask(0, 3, &request)), (0, 0));
+    request[2..4].fill(0);
+    assert_eq!(exchange(port.port, framed(&[&b"\0\0\0\x03\0\0\0\x01\xff\xff"[..], &request].concat())), b"");
+    assert_eq!(port.site.note("server:kafka", "acks=0"), 10);
 }

@@ -82,9 +82,10 @@ impl<'a> Builder<'a> {
             for (name, partitions) in
                 made.by_clients.iter().filter(|(name, _)| pipeline.tables.iter().all(|table| table.name != **name))
             {
-                let config = self.config(name);
+                // A pattern gives it all options but its partitions.
+                let named = self.plan.layout.topics.get(name).and_then(|config| config.partitions);
                 let config =
-                    TopicConfig { partitions: config.partitions.or(Some(*partitions)), by_client: true, ..config };
+                    TopicConfig { partitions: named.or(Some(*partitions)), by_client: true, ..self.config(name) };
                 self.plan.layout.topics.insert(name.clone(), config);
                 self.topics.insert(name.clone(), Content::Events);
             }

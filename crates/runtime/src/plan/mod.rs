@@ -68,6 +68,12 @@ impl Stage {
         if let Kind::Source { plan, .. } = &self.kind { plan.wanted() } else { Vec::new() }
     }
 
+    pub fn refuse_wanted(&self, why: &str) {
+        if let Kind::Source { plan, .. } = &self.kind {
+            plan.refuse_wanted(why);
+        }
+    }
+
     pub fn exclusive(&self) -> Vec<String> {
         if let Kind::Source { plan, .. } = &self.kind { plan.exclusive() } else { Vec::new() }
     }

@@ -36,11 +36,18 @@ impl Request {
             Some(Compression::Zstd) => Codec::Zstd,
             Some(Compression::None) | None => Codec::None,
         };
-        let codecs: Vec<Codec> = txn.writes.iter().map(|write| codec(&write.topic)).collect();
+        // Only segments keep a batch as a Kafka producer has compressed it. Other stores must count what they do keep.
+        let is_inflated = |write: &Write| {
+            write.batch.bytes() < write.batch.0.records.bytes.len()
+                && view.topics.get(&write.topic).is_some_and(|topic| topic.settings.store != StoreKind::Disk)
+        };
+        let change =
+            |write: &Write| Some(codec(&write.topic)).filter(|codec| *codec != Codec::None || is_inflated(write));
+        let codecs: Vec<Option<Codec>> = txn.writes.iter().map(change).collect();
         drop(view);
         let payloads = txn.writes.iter().zip(codecs).map(|(write, codec)| match (write.batch.0.clone(), codec) {
-            (plain, Codec::None) => Ok(plain),
-            (plain, codec) => Payload::new(plain.records, plain.items, plain.meta, codec),
+            (plain, None) => Ok(plain),
+            (plain, Some(codec)) => Payload::new(plain.records, plain.items, plain.meta, codec),
         });
         let payloads = payloads.collect::<io::Result<_>>().map_err(|error| CommitError::InDoubt(error.to_string()))?;
         let (reply, receiver) = sync_channel(1);
@@ -143,7 +150,7 @@ impl Writer {
             }
         }
         let intervals = sizes.keys().map(|topic| self.topics.get(topic).and_then(|topic| topic.settings.sync_interval));
-        let interval = intervals.min().flatten().filter(|_| request.txn.role == Role::Source);
+        let interval = intervals.min().flatten().filter(|_| request.txn.role == Role::Source && !request.txn.must_sync);
         match self.append(request) {
             Err(Refusal::Full(_)) if request.txn.role != Role::Source && self.release_reserve() => {
                 self.append(request)?

@@ -75,6 +75,7 @@ impl Writer {
         for partition in holding {
             let unread = partition.groups.iter().find(|(_, group)| group.position < partition.end);
             let why = match unread {
+                _ if old.settings.by_client => "it holds what Kafka clients may want; use a new topic".to_owned(),
                 Some((group, _)) => format!("`{group}` has events to read in it"),
                 None if partition.groups.is_empty() => {
                     "it holds events that nothing has read; use a new topic".to_owned()

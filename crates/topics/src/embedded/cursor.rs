@@ -145,6 +145,8 @@ impl Browser {
         drop(view);
         let mut reader = match (open, path) {
             (Some((.., reader)), _) => reader,
+            // Each of its batches is checked, and so must be read.
+            (None, Some(path)) if self.core.folder.has_damage(&path) => return Ok(None),
             (None, path) => {
                 let Some(mut reader) = if_exists(SegmentReader::open(fs, path.unwrap_or_default(), id))? else {
                     return Ok(None);
@@ -176,6 +178,11 @@ impl Browser {
             unpack(frame).inspect_err(|error| warn!(%error, offset, "a stored batch cannot be decoded")).ok()?;
         let origin = Origin { incarnation: self.key.0, partition: self.key.1, offset: offset.max(at), row: 0 };
         Some(Delivery { batch: batch.skip((origin.offset - at) as usize), origin, next, bytes })
+    }
+
+    /// Closes a segment that may have been deleted, since its space is free only then.
+    pub fn let_go_before(&mut self, start: u64) {
+        self.open.take_if(|(_, at, _)| *at <= start);
     }
 
     /// All of the first batch that can be read at or after `offset`.

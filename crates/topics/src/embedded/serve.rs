@@ -48,8 +48,10 @@ impl Scanner {
         self.0.key
     }
 
-    pub fn offsets(&self) -> Result<Range<u64>, StoreError> {
-        self.0.bounds().map(|(start, end)| start.offset..end.offset)
+    pub fn offsets(&mut self) -> Result<Range<u64>, StoreError> {
+        let (start, end) = self.0.bounds()?;
+        self.0.let_go_before(start.offset);
+        Ok(start.offset..end.offset)
     }
 
     /// The batch that holds `offset`, or else the first one after it that can be read.
