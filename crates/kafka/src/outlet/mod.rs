@@ -7,7 +7,7 @@
 mod receipts;
 mod records;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use millrace_net::kafka::Cluster;
@@ -58,8 +58,8 @@ pub struct Outlet {
     batch_bytes: usize,
     /// It starts small, so that a broker's limit is met by one batch and not by several at once.
     wave_bytes: usize,
-    /// It is halved until a record that the broker finds invalid goes alone.
-    wave_records: usize,
+    /// The records at which a wave must begin. They close in on one that the broker finds invalid.
+    cuts: BTreeSet<usize>,
     partitions: HashMap<String, (Option<u32>, Instant)>,
     /// The last record that was too large: its topic, its size, and when.
     too_large: Option<(String, usize, Instant)>,
@@ -133,7 +133,7 @@ impl Outlet {
             ends: BTreeMap::new(),
             batch_bytes,
             wave_bytes: 4 << 10,
-            wave_records: WAVE_RECORDS_MAX,
+            cuts: BTreeSet::new(),
             partitions: HashMap::new(),
             too_large: None,
         })
@@ -203,7 +203,12 @@ impl Outlet {
         let (first, mut count, mut bytes) = (self.settled, 0, 0);
         for (index, record) in self.records.list.iter().enumerate().skip(first) {
             let goes_alone = record.size > self.batch_bytes || self.is_known_too_large(index);
-            if count > 0 && (goes_alone || bytes + record.size > self.wave_bytes || count == self.wave_records) {
+            if count > 0
+                && (goes_alone
+                    || bytes + record.size > self.wave_bytes
+                    || count == WAVE_RECORDS_MAX
+                    || self.cuts.contains(&index))
+            {
                 break;
             } else if record.fate != Fate::Unsent {
                 continue;
@@ -226,7 +231,6 @@ impl Outlet {
         self.ends.extend(heard.ends);
         if heard.acknowledged.len() == count {
             self.wave_bytes = self.wave_bytes.max(2 * bytes).min(WAVE_BYTES_MAX);
-            self.wave_records = self.wave_records.max(2 * count).min(WAVE_RECORDS_MAX);
             return Ok(None);
         }
         let is_about_size = |code: &Code| matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge);
@@ -234,8 +238,9 @@ impl Outlet {
         let oversized: usize = oversized.map(|(index, _)| self.records.list[*index].size).sum();
         let invalid =
             heard.failed.iter().find(|(_, code)| matches!(code, Code::InvalidRecord | Code::InvalidTimestamp));
-        if let Some((_, code)) = invalid {
-            self.wave_records = count.div_ceil(2);
+        if let Some((index, code)) = invalid {
+            // A new broker names the record, and an old one only its batch.
+            self.cuts.extend([first, *index, index + 1, first + count.div_ceil(2), first + count]);
             return self.reconnect().map(|()| (count == 1).then_some(*code));
         } else if oversized == 0 {
             let is_cause = |(_, code): &&(usize, Code)| !matches!(code, Code::PurgeQueue | Code::PurgeInflight);
@@ -277,6 +282,7 @@ impl Outlet {
     /// Forgets the records. With transactions, that is for after [`Self::commit`].
     pub fn clear(&mut self) {
         self.records.clear();
+        self.cuts.clear();
         self.settled = 0;
     }
 

@@ -279,7 +279,7 @@ fn what_is_staged_for_s3_is_not_forgotten_with_its_sink() {
     site.run("run -c m.yaml --once").expect(1);
     site.run("status -c m.yaml").says(&["warning: sink:out has 5 B under `staging/`"]);
     site.write("m.yaml", TAIL);
-    site.once();
+    site.run("run -c m.yaml --once").expect(1);
     site.run("status -c m.yaml").expect(1).says(&["error: sink:out has 5 B"]);
     site.run("topic forget sink:out -c m.yaml").expect(2).says(&["not uploaded"]);
     let site = to_s3(millrace_testkit::peers::free_port(), "never", r#"secret_key: x, session_token: "t\n""#);

@@ -38,12 +38,14 @@ pub struct Browser {
     use_recent: bool,
     /// Committed frames that a shelf gave beyond the one that was asked for.
     ahead: VecDeque<Frame>,
+    /// The base of a segment with known damage, each of whose batches must be read and checked.
+    damaged: Option<u64>,
 }
 
 impl Browser {
     pub fn open(core: Arc<Core>, topic: &str, partition: u32) -> Result<Self, StoreError> {
         let key = core.view.lock().key(topic, partition)?;
-        Ok(Self { core, key, open: None, use_recent: true, ahead: VecDeque::new() })
+        Ok(Self { core, key, open: None, use_recent: true, ahead: VecDeque::new(), damaged: None })
     }
 
     pub fn bounds(&self) -> Result<(Mark, Mark), StoreError> {
@@ -140,13 +142,18 @@ impl Browser {
         let (Some(dir), Some(&segment)) = (partition.dir.as_ref().filter(|_| !partition.shelved), segment) else {
             return Ok(None);
         };
+        if self.damaged == Some(segment.base) {
+            return Ok(None);
+        }
         let open = self.open.take().filter(|(base, at, _)| *base == segment.base && *at == offset);
         let (path, id, fs) = (open.is_none().then(|| segment.path(dir)), partition.id, &**self.core.folder.fs());
         drop(view);
         let mut reader = match (open, path) {
             (Some((.., reader)), _) => reader,
-            // Each of its batches is checked, and so must be read.
-            (None, Some(path)) if self.core.folder.has_damage(&path) => return Ok(None),
+            (None, Some(path)) if self.core.folder.has_damage(&path) => {
+                self.damaged = Some(segment.base);
+                return Ok(None);
+            }
             (None, path) => {
                 let Some(mut reader) = if_exists(SegmentReader::open(fs, path.unwrap_or_default(), id))? else {
                     return Ok(None);
