@@ -14,7 +14,7 @@ use super::process::{Process, Usage};
 use super::programs::{Program, Workload};
 
 /// How many copies of the input warm a broker, and on how many more it is measured.
-const LOTS: [usize; 2] = [2, 3];
+const LOTS: [usize; 2] = [4, 2];
 
 pub fn can_run() -> bool {
     let is_there = ["java", "mvn", "kcat"].iter().all(|name| find_program(name).is_some());

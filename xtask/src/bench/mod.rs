@@ -80,6 +80,8 @@ pub fn run(options: &Options, binary: &Path) -> Result<()> {
     for (size, batch) in
         [("16 KiB", 16 << 10), ("1 MB", 1_000_000)].into_iter().filter(|_| wanted(&Workload::Port) && kafka::can_run())
     {
+        // With small batches, the client waits for each answer.
+        let input = Input::new(options.input.as_deref(), options.lines / 4, &scratch.path().join("quarter.log"))?;
         let brokers = &[("Millrace", Some(binary)), ("Apache Kafka 4.4.0", None)][..if options.alone { 1 } else { 2 }];
         let each = brokers.iter().map(|(name, _)| (name.to_string(), input.lines())).collect();
         let measure =

@@ -90,7 +90,7 @@ impl Outlet {
     /// With an id for transactions, this ends whatever an earlier writer with that id left open.
     pub fn open(cluster: &Cluster, transactional_id: Option<&str>) -> Result<Self, Failure> {
         let defaults = [
-            ("linger.ms", "1"),
+            ("linger.ms", "100"),
             ("max.in.flight.requests.per.connection", "1"),
             ("message.max.bytes", "83886080"),
             ("partitioner", "murmur2_random"),
@@ -226,6 +226,7 @@ impl Outlet {
                 break;
             }
         }
+        self.hurry();
         let heard = self.producer.context().take(count);
         heard.acknowledged.iter().for_each(|index| self.records.list[*index].fate = Fate::Acknowledged);
         self.ends.extend(heard.ends);
@@ -254,6 +255,13 @@ impl Outlet {
         }
         self.reconnect()?;
         Ok((count == 1).then_some(Code::MessageSizeTooLarge))
+    }
+
+    /// Ends the wave's lingering. One that leaves in pieces has the client spin until the first piece is answered.
+    #[expect(unsafe_code, reason = "the safe `flush` polls in steps of 100 ms; docs/performance.md has the gain")]
+    fn hurry(&self) {
+        // SAFETY: the handle is the producer's own, which outlives the call, and any thread may call this function.
+        unsafe { rdkafka::bindings::rd_kafka_flush(self.producer.client().native_ptr(), 100) };
     }
 
     /// Goes on without idempotence where that is what the cluster refuses, as an old one does. All else is a failure.
