@@ -23,6 +23,7 @@ const IDLE: Duration = Duration::from_secs(600);
 const SMALL_MAX: usize = 2 << 20;
 /// What a connection may hold without borrowing, and all that it may send before it has logged in.
 const FREE_BYTES: usize = 32 << 10;
+const GATHERING: Duration = Duration::from_micros(400);
 const LOGIN_TIME: Duration = Duration::from_secs(10);
 
 /// What is known of the other end.
@@ -72,7 +73,7 @@ struct Connection<'a> {
 impl Connection<'_> {
     fn run(&mut self) -> io::Result<()> {
         while !self.client.broker.is_stopping() && !matches!(self.client.login, Login::Failed) {
-            if !self.pending.is_empty() && (self.pending.is_full() || !self.socket.has_more()) {
+            if !self.pending.is_empty() && (self.pending.is_full() || !self.expects_more()) {
                 self.flush()?;
             }
             let len = self.length()?;
@@ -86,6 +87,14 @@ impl Connection<'_> {
             self.pending.hold(loan);
         }
         Ok(())
+    }
+
+    /// A client that keeps several requests in flight is given a moment for the next, since a sync costs far more.
+    fn expects_more(&mut self) -> bool {
+        if !self.socket.has_more() && self.pending.may_grow() {
+            std::thread::sleep(GATHERING);
+        }
+        self.socket.has_more()
     }
 
     fn length(&mut self) -> io::Result<usize> {

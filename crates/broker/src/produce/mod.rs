@@ -58,6 +58,8 @@ pub struct Pending<'a> {
     requests: Vec<Request>,
     parts: Vec<Part>,
     bytes: usize,
+    /// How many requests the last commit had.
+    last_count: usize,
     loans: Vec<Loan<'a>>,
     inflating: Option<Loan<'a>>,
     /// The topics that were full when this client last wrote them.
@@ -67,7 +69,7 @@ pub struct Pending<'a> {
 impl<'a> Pending<'a> {
     pub fn new(broker: &'a Broker) -> Self {
         let (requests, parts, bytes, loans, inflating, full) = Default::default();
-        Self { broker, requests, parts, bytes, loans, inflating, full }
+        Self { broker, last_count: 0, requests, parts, bytes, loans, inflating, full }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -76,6 +78,11 @@ impl<'a> Pending<'a> {
 
     pub fn is_full(&self) -> bool {
         self.requests.len() >= REQUESTS_MAX || self.bytes >= BYTES_MAX || self.inflating.is_some()
+    }
+
+    /// Whether the client has lately sent requests without waiting, and may have more in flight than these.
+    pub fn may_grow(&self) -> bool {
+        self.last_count > 1 && self.requests.len() < producers::REMEMBERED
     }
 
     /// Keeps a request's memory borrowed until its batches are stored.
@@ -152,6 +159,7 @@ impl<'a> Pending<'a> {
         if self.is_empty() {
             return (Vec::new(), Ok(()));
         }
+        self.last_count = self.requests.len();
         let (broker, mut parts) = (self.broker, std::mem::take(&mut self.parts));
         let ids = parts.iter().filter_map(|part| Some(part.checked.as_ref()?.1.sequence?.producer)).collect();
         let (turn, started) = (broker.producers.turn(broker, ids), Instant::now());

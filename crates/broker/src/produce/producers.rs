@@ -16,7 +16,7 @@ use crate::code::{Code, Refusal};
 const LAST_ID: &[u8] = b"i";
 const TRAIL: u8 = b'p';
 /// As many as a producer may have in flight.
-const REMEMBERED: usize = 5;
+pub const REMEMBERED: usize = 5;
 /// As in Apache Kafka.
 const IDLE: Millis = 86_400_000;
 /// Pairs of a producer and a partition. Past it, the longest idle are forgotten.
