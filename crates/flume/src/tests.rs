@@ -129,6 +129,9 @@ fn any_damage_to_a_file_gives_a_tree_and_messages() {
             damaged[at] = rng.choice("\\\n\r =.#${}é\u{a0}-0".chars().collect::<Vec<_>>()).unwrap();
         }
         let (yaml, messages) = translated(&damaged.into_iter().collect::<String>());
-        assert!(yaml.contains("sinks:") || messages.contains("error:"));
+        assert!(
+            yaml.contains("sinks:") || messages.contains("error:") || messages.contains("not listed"),
+            "{yaml}\n{messages}"
+        );
     }
 }

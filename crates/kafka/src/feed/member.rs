@@ -101,7 +101,22 @@ impl Member {
         let slots = self.shared.slots.lock();
         let moved = slots.assigned.iter().filter(|(_, slot)| slot.position != slot.committed);
         let moved: Vec<(Key, Position)> = moved.map(|(key, slot)| (key.clone(), slot.position)).collect();
+        let is_ours = |key: &&Key| {
+            !slots.is_leaving_group && slots.assigned.get(*key).is_some_and(|slot| slot.committed.token != 0)
+        };
+        let known = moved.iter().map(|(key, _)| key).filter(is_ours);
+        let known = offsets::list(known.map(|(topic, partition)| (&**topic, *partition, Offset::Invalid)))?;
         drop(slots);
+        // Kafka deletes a topic's offsets with it, and that is the only sign: the client reads on in a new one of its name.
+        let known = if known.count() > 0 { consumer.committed_offsets(known, client::PATIENCE)? } else { known };
+        if let Some(entry) =
+            known.elements().iter().find(|entry| entry.error().is_ok() && entry.offset() == Offset::Invalid)
+        {
+            let mut slots = self.shared.slots.lock();
+            slots.assigned.retain(|(topic, _), _| **topic != *entry.topic());
+            slots.trouble = Some(format!("Kafka's topic `{}` was deleted, and is read anew", entry.topic()));
+            return Ok(());
+        }
         offsets::commit(consumer, moved.iter().map(|((topic, partition), at)| (&**topic, *partition, *at)))?;
         let mut slots = self.shared.slots.lock();
         moved

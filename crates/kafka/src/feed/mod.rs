@@ -254,9 +254,13 @@ impl Fetcher {
     fn run(mut self) {
         let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.serve()));
         let result = result.unwrap_or_else(|_| Err("reading has panicked, which is a bug in Millrace".into()));
+        // A client that is closing answers no questions, so this cannot be left to the last revocation.
+        if result.is_ok() {
+            self.consumer.context().commit(&self.consumer).ok();
+        }
         let mut slots = self.consumer.context().shared.slots.lock();
         slots.trouble = slots.trouble.take().or(result.err().map(|failure| failure.to_string()));
-        slots.is_closing = true;
+        (slots.is_closing, slots.is_leaving_group) = (true, true);
         slots.wake();
     }
 }

@@ -54,6 +54,8 @@ pub struct Slots {
     pub missing_topics: Vec<String>,
     pub trouble: Option<String>,
     pub is_closing: bool,
+    /// The client has begun to close.
+    pub is_leaving_group: bool,
     pub bytes: usize,
     /// The partition that was last taken from.
     turn: Option<Key>,

@@ -78,6 +78,7 @@ fn k2_members_come_and_go_under_load_and_nothing_is_read_twice() {
     }
     let all = || sites[0].read("out") + &sites[1].read("out");
     sites[0].wait_until("all is read", || all().len() >= numbered(0..sent).len());
+    sites.iter().for_each(|site| println!("{}{} lines", site.read("messages"), site.read("out").lines().count()));
     assert_same(&sorted(&all()), &numbered(0..sent));
 }
 
@@ -372,5 +373,6 @@ fn a_topic_that_appears_or_is_made_anew_is_read_whole_and_no_header_stops_the_so
     site.dead_letters().says(&["strange", "not UTF-8"]);
     succeed(&mut kafka.tool("TopicCommand --delete --topic late-2"));
     produce(kafka, "late-2", numbered(5..20));
-    site.wait_for("out", &numbered(0..20));
+    // What was read of the new topic before that was noticed is read again.
+    site.wait_until("the new topic is read whole", || site.read("out").ends_with(&numbered(5..20)));
 }

@@ -150,9 +150,9 @@ fn a_second_holder_and_a_newer_format_are_refused_without_a_change() {
     let open = |fs: &SimFs| Embedded::open(Arc::new(fs.clone()), "/data".as_ref(), ManualClock::new()).err();
     assert!(matches!(open(&fs), Some(FolderError::InUse(_))));
     let fs = fs.restart(Loss::None);
-    overwrite(&fs, "/data/FORMAT".as_ref(), 0, b"Millrace data folder\nformat 2\n");
+    overwrite(&fs, "/data/FORMAT".as_ref(), 0, b"Millrace data folder\nformat 9\n");
     let before = fs.operations();
-    assert!(matches!(open(&fs), Some(FolderError::Newer { found: 2, .. })));
+    assert!(matches!(open(&fs), Some(FolderError::Newer { found: 9, .. })));
     assert_eq!(fs.operations(), before);
 }
 
