@@ -4,6 +4,74 @@
  */
 
 export interface paths {
+    "/api/v1/agent/enrol": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** For agents: trades an enrolment token for a secret of the agent's own. */
+        post: operations["enrol_agent"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/agent/report": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** For agents: takes a report, and gives the pipelines of its labels. */
+        post: operations["hear_agent"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/agents": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The enrolled agents, each with its last report. */
+        get: operations["list_agents"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/agents/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** Removes an agent. One that still runs keeps its pipeline, and enrols again if its token still works. */
+        delete: operations["remove_agent"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/alerts/acknowledge": {
         parameters: {
             query?: never;
@@ -81,6 +149,23 @@ export interface paths {
         };
         /** Who has done what, newest first. */
         get: operations["audit_log"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/cluster": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The workers, and who runs each stage on each partition. */
+        get: operations["get_cluster"];
         put?: never;
         post?: never;
         delete?: never;
@@ -279,6 +364,41 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/enrolments": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The tokens with which agents can enrol. */
+        get: operations["list_enrolments"];
+        put?: never;
+        /** Makes a token with which any number of agents can enrol. It opens nothing else. */
+        post: operations["add_enrolment"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/enrolments/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** Revokes an enrolment token. Agents that have enrolled with it stay. */
+        delete: operations["revoke_enrolment"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/export": {
         parameters: {
             query?: never;
@@ -308,6 +428,42 @@ export interface paths {
         /** Publishes all the definitions of a YAML configuration, or none. Those that are unchanged get no new version. */
         post: operations["import"];
         delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/labels": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The labels that have a pipeline. */
+        get: operations["list_labels"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/labels/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The last 100 versions of a label's pipeline, newest first. */
+        get: operations["label_versions"];
+        /** Sets what the agents with a label run. Each takes it with its next report. */
+        put: operations["put_label"];
+        post?: never;
+        /** Takes a label's pipeline from its agents. */
+        delete: operations["delete_label"];
         options?: never;
         head?: never;
         patch?: never;
@@ -754,6 +910,88 @@ export interface components {
             /** @description Only a silence has kept its contacts from hearing of it. They will when that ends. */
             unheard: boolean;
         };
+        Admission: {
+            /** @description What this agent alone signs its reports with. */
+            secret: string;
+        };
+        AgentCall: {
+            /** @description By label, the version that it has been sent, whether or not that runs. */
+            has?: {
+                [key: string]: number;
+            };
+            name: string;
+            report: components["schemas"]["AgentReport"];
+            secret: string;
+        };
+        AgentOrders: {
+            /** @description By label. Absent if the agent has just these. */
+            pipelines?: {
+                [key: string]: components["schemas"]["LabelPipeline"];
+            } | null;
+        };
+        AgentReport: {
+            /**
+             * Format: int64
+             * @description For how long its slowest stage has not caught up, in milliseconds.
+             * @default 0
+             */
+            behind?: number;
+            /** @default [] */
+            labels?: string[];
+            /**
+             * Format: int64
+             * @description The events that wait on its disk for its slowest stage.
+             * @default 0
+             */
+            pending?: number;
+            /** @default [] */
+            problems?: string[];
+            /**
+             * @description By label, the version of its pipeline that runs.
+             * @default {}
+             */
+            runs?: {
+                [key: string]: number;
+            };
+            /** @default [] */
+            stages?: components["schemas"]["AgentStage"][];
+            /**
+             * Format: int64
+             * @description What its sources know they have yet to read.
+             * @default 0
+             */
+            unread_bytes?: number;
+            /** @default  */
+            version?: string;
+            /** @default [] */
+            warnings?: string[];
+        };
+        AgentStage: {
+            /**
+             * Format: int64
+             * @default 0
+             */
+            dead?: number;
+            /**
+             * Format: int64
+             * @default 0
+             */
+            in?: number;
+            /**
+             * Format: int64
+             * @default 0
+             */
+            lost?: number;
+            /** @default  */
+            name?: string;
+            /**
+             * Format: int64
+             * @default 0
+             */
+            pending?: number;
+            /** @default  */
+            state?: string;
+        };
         AlertRecord: {
             alert: string;
             /** @description Who acknowledged or silenced it. */
@@ -815,6 +1053,27 @@ export interface components {
             error: string;
             flaws: components["schemas"]["Flaw"][];
         };
+        Application: {
+            name: string;
+            /** @description An enrolment token. */
+            token: string;
+        };
+        /** @description A stage on one partition. */
+        Assignment: {
+            /**
+             * Format: int64
+             * @description The events or rows that wait for it, estimated from offsets.
+             */
+            lag: number;
+            /** Format: int32 */
+            partition: number;
+            /** @description Why it is failing. */
+            problem?: string | null;
+            stage: string;
+            topic: string;
+            /** @description Absent while Kafka has given it to none. */
+            worker?: string | null;
+        };
         Backtest: {
             bars: components["schemas"]["Bar"][];
             /** @description False if it stopped after 30 seconds, at `to`. */
@@ -853,6 +1112,11 @@ export interface components {
             /** @description Empty until a step has named it. */
             name: string;
             value?: string | null;
+        };
+        Cluster: {
+            assignments: components["schemas"]["Assignment"][];
+            /** @description Empty on a single node. */
+            workers: components["schemas"]["Worker"][];
         };
         Column: {
             name: string;
@@ -933,6 +1197,27 @@ export interface components {
             body: components["schemas"]["Body"];
             time: components["schemas"]["Time"];
         };
+        EnrolledAgent: {
+            /** @description Where it last called from. */
+            address: string;
+            enrolled: components["schemas"]["Time"];
+            heard?: components["schemas"]["Time"] | null;
+            /** @description It runs the last version of each of its labels' pipelines. */
+            is_current: boolean;
+            /** @description It has not reported for 30 seconds. */
+            is_silent: boolean;
+            name: string;
+            report: components["schemas"]["AgentReport"];
+        };
+        EnrolmentToken: {
+            author: string;
+            created: components["schemas"]["Time"];
+            expires?: components["schemas"]["Time"] | null;
+            id: string;
+            name: string;
+            /** @description Only when it is made. */
+            secret?: string | null;
+        };
         Firing: components["schemas"]["ActiveAlert"] & {
             /** @description A silence covers it now. */
             silenced: boolean;
@@ -953,6 +1238,32 @@ export interface components {
             points: components["schemas"]["Point"][];
             total: components["schemas"]["Point"];
         };
+        LabelChange: {
+            note?: string;
+            /** @description Sections, as in a configuration file. It must be valid by itself. */
+            pipeline: Record<string, never>;
+            /**
+             * Format: int64
+             * @description The version that this replaces, which is 0 for a new label. Any other is a conflict.
+             */
+            version?: number | null;
+        };
+        LabelPipeline: {
+            /** @description Sections, as in a configuration file. */
+            body: Record<string, never>;
+            /** Format: int64 */
+            version: number;
+        };
+        LabelVersion: {
+            author: string;
+            label: string;
+            note: string;
+            /** @description Sections, as in a configuration file. Null for a deletion. */
+            pipeline?: Record<string, never> | null;
+            time: components["schemas"]["Time"];
+            /** Format: int64 */
+            version: number;
+        };
         LineResult: {
             /** @description `matched`, `filtered`, `unmatched` or `failed`. */
             outcome: string;
@@ -964,6 +1275,12 @@ export interface components {
         Login: {
             password: string;
             user: string;
+        };
+        NewEnrolment: {
+            /** @description Such as `7d`. Agents that have enrolled by then stay. Default: never. */
+            expires_in?: string | null;
+            /** @description What it is for. */
+            name: string;
         };
         NewPassword: {
             /** @description Not needed in a session that a link has opened. */
@@ -1302,6 +1619,25 @@ export interface components {
             /** @description Takes only those lines of `topic` that no table has matched. */
             unknown?: boolean;
         };
+        Worker: {
+            /**
+             * Format: int64
+             * @description The events on its disk that are not in Kafka yet.
+             */
+            buffered: number;
+            /** @description The stages that it has with other options than the worker that answers. */
+            differs_in: string[];
+            heard: components["schemas"]["Time"];
+            /** @description It is the one that answers. */
+            is_this: boolean;
+            name: string;
+            /** @description `running`; `left`, if it was stopped; or `lost`, if it is no longer heard from. */
+            presence: string;
+            /** @description What is wrong with it, or with a stage of its host such as a source. */
+            problems: string[];
+            started: components["schemas"]["Time"];
+            version: string;
+        };
         /** Format: int64 */
         i64: number;
     };
@@ -1313,6 +1649,126 @@ export interface components {
 }
 export type $defs = Record<string, never>;
 export interface operations {
+    enrol_agent: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Application"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Admission"];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    hear_agent: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["AgentCall"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AgentOrders"];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    list_agents: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["EnrolledAgent"][];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    remove_agent: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
     acknowledge: {
         parameters: {
             query?: never;
@@ -1467,6 +1923,34 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Deed"][];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    get_cluster: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Cluster"];
                 };
             };
             /** @description It failed. */
@@ -1966,6 +2450,94 @@ export interface operations {
             };
         };
     };
+    list_enrolments: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["EnrolmentToken"][];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    add_enrolment: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewEnrolment"];
+            };
+        };
+        responses: {
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["EnrolmentToken"];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    revoke_enrolment: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
     export: {
         parameters: {
             query?: {
@@ -2024,6 +2596,126 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["Accepted"];
                 };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    list_labels: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["LabelVersion"][];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    label_versions: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["LabelVersion"][];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    put_label: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["LabelChange"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["LabelVersion"];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    delete_label: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description It failed. */
             default: {

@@ -5,8 +5,8 @@
 //!                                      alerting:health ──┘
 //! ```
 //!
-//! All rules of a topic are matched in one pass, on each partition. Their matches meet in one stage, so a count is
-//! right across topics and partitions. Each stage commits its state with its position.
+//! All rules of a topic are matched in one pass, on each partition. The matches of a key meet in one task, so a
+//! count is right across topics, partitions and workers. Each stage commits its state with its position.
 
 mod health;
 mod notify;
@@ -18,6 +18,7 @@ pub mod simulate;
 mod stages;
 mod watch;
 
+use millrace_model::digest;
 pub use notify::{Active, Delivery, Desk, Outcome, Silence};
 pub use plan::Alerting;
 pub use record::{Record, Severity, State, Time, new_id};
@@ -39,11 +40,6 @@ pub fn shorten(text: &str, bytes: usize) -> String {
         true => text.to_owned(),
         false => format!("{}…", &text[..text.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()))]),
     }
-}
-
-/// The same on every machine and in every release.
-fn digest(text: &str) -> u64 {
-    crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Nvme, text.as_bytes())
 }
 
 /// A length of time as people write it, to the second if it is longer.

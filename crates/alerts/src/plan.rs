@@ -27,7 +27,7 @@ pub struct Alerting {
 }
 
 fn is_used(pipeline: &Pipeline) -> bool {
-    !pipeline.alerts.is_empty() || pipeline.health.is_some() || pipeline.server.is_some()
+    !pipeline.alerts.is_empty() || pipeline.health.is_some() || pipeline.server.is_some() || pipeline.cluster.is_some()
 }
 
 /// The topics that a rule reads.
@@ -106,6 +106,7 @@ impl Extension for Alerting {
                 TopicConfig {
                     retention: Some(retention),
                     max_size: Some(Size(mebibytes << 20)),
+                    is_keyed: name == MATCHES,
                     ..TopicConfig::default()
                 },
             )

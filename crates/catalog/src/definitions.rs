@@ -5,7 +5,7 @@ use serde_json::Value;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use crate::{Catalog, Entry, Result, plain};
+use crate::{Catalog, Entry, Error, Location, Result, plain};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Version {
@@ -41,14 +41,32 @@ fn version(row: &AnyRow) -> Result<Version> {
     })
 }
 
+/// The section that holds, by label, what enrolled agents run.
+pub const AGENTS: &str = "agents";
+const REVISION: &str = "SELECT COUNT(*) FROM millrace_versions";
 const DROP_DRAFT: &str = "DELETE FROM millrace_drafts WHERE section = $1 AND name = $2";
 
 impl Catalog {
+    async fn latest_where(&self, is_for_agents: bool) -> Result<Vec<Version>> {
+        let sql = "SELECT * FROM millrace_versions v WHERE (CASE WHEN section = $1 THEN 1 ELSE 0 END) = $2 AND version = \
+            (SELECT MAX(version) FROM millrace_versions WHERE section = v.section AND name = v.name) ORDER BY at, section, name";
+        let query = sqlx::query(sql).bind(AGENTS).bind(i64::from(is_for_agents));
+        query.fetch_all(self.pool().await?).await?.iter().map(version).collect()
+    }
+
     /// The last version of each definition, deleted ones too, oldest first.
     pub async fn latest(&self) -> Result<Vec<Version>> {
-        let sql = "SELECT * FROM millrace_versions v WHERE version = \
-            (SELECT MAX(version) FROM millrace_versions WHERE section = v.section AND name = v.name) ORDER BY at, section, name";
-        sqlx::query(sql).fetch_all(self.pool().await?).await?.iter().map(version).collect()
+        self.latest_where(false).await
+    }
+
+    /// The same for the section [`AGENTS`].
+    pub async fn latest_for_agents(&self) -> Result<Vec<Version>> {
+        self.latest_where(true).await
+    }
+
+    /// A number that rises with each publication.
+    pub async fn revision(&self) -> Result<i64> {
+        Ok(sqlx::query(REVISION).fetch_one(self.pool().await?).await?.try_get(0)?)
     }
 
     /// Up to 100, from that one down.
@@ -58,10 +76,16 @@ impl Catalog {
         query.fetch_all(self.pool().await?).await?.iter().map(version).collect()
     }
 
-    /// Stores all of them with their entries in the audit log, and drops the drafts that they are, or that are their author's; or does nothing. A number that
-    /// is taken is a conflict.
-    pub async fn publish(&self, versions: &[Version], audit: &[Entry]) -> Result<()> {
+    /// Stores all of them with their entries in the audit log, and drops the drafts that they are, or that are their
+    /// author's; or does nothing. A number that is taken is a conflict, and so is any publication after `revision`.
+    pub async fn publish(&self, versions: &[Version], audit: &[Entry], revision: Option<i64>) -> Result<()> {
         let mut change = self.pool().await?.begin().await?;
+        if matches!(self.location(), Location::Postgres(_)) {
+            sqlx::raw_sql("SELECT 1 FROM pg_advisory_xact_lock(7422)").execute(&mut *change).await?;
+        }
+        if revision.is_some() && revision != Some(sqlx::query(REVISION).fetch_one(&mut *change).await?.try_get(0)?) {
+            return Err(Error::Conflict);
+        }
         for Version { section, name, version, body, author, at, note } in versions {
             let query = sqlx::query("INSERT INTO millrace_versions VALUES ($1, $2, $3, $4, $5, $6, $7)")
                 .bind(section)

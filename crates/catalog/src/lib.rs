@@ -2,7 +2,9 @@
 //!
 //! Every statement runs on both. The catalog knows nothing of what a definition means.
 
+mod absorb;
 mod accounts;
+mod agents;
 mod counts;
 mod definitions;
 mod entries;
@@ -17,12 +19,13 @@ use sqlx::{AnyPool, Row};
 use tokio::sync::OnceCell;
 
 pub use self::accounts::{Pass, PassKind, Role, User};
+pub use self::agents::{Agent, Enrolment};
 pub use self::counts::{Count, KEPT, Layout};
-pub use self::definitions::{Draft, Version};
+pub use self::definitions::{AGENTS, Draft, Version};
 pub use self::entries::{Book, Entry, Filter};
 
 /// Each is run once, in order. One that has been released is never changed.
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")];
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +35,8 @@ pub enum Error {
     /// What was to be added is there already.
     #[error("someone else has just changed it")]
     Conflict,
+    #[error("both catalogs have these, and not alike: {0}")]
+    Clash(String),
     #[error("the catalog cannot be used: {0}")]
     Failed(String),
 }
@@ -141,6 +146,10 @@ impl Catalog {
     /// Deletes what is past its time.
     pub async fn tidy(&self, now: i64) -> Result<()> {
         sqlx::query("DELETE FROM millrace_passes WHERE expires <= $1").bind(now).execute(self.pool().await?).await?;
+        sqlx::query("DELETE FROM millrace_enrolments WHERE expires <= $1")
+            .bind(now)
+            .execute(self.pool().await?)
+            .await?;
         self.tidy_entries(now).await?;
         self.tidy_counts(now).await
     }

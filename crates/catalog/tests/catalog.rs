@@ -34,15 +34,16 @@ async fn definitions(catalog: &Catalog) {
     assert_eq!(catalog.drafts().await.unwrap(), std::slice::from_ref(&draft));
     let [first, second, other] =
         [version("a", 1, draft.body.clone()), version("a", 2, Value::Null), version("b", 1, json!([]))];
-    catalog.publish(std::slice::from_ref(&first), &[entry(Book::Audit, "01", NOW, "")]).await.unwrap();
+    catalog.publish(std::slice::from_ref(&first), &[entry(Book::Audit, "01", NOW, "")], None).await.unwrap();
     assert!(catalog.drafts().await.unwrap().is_empty());
 
-    let refused = catalog.publish(&[other.clone(), first.clone()], &[entry(Book::Audit, "02", NOW, "")]).await;
+    let refused = catalog.publish(&[other.clone(), first.clone()], &[entry(Book::Audit, "02", NOW, "")], None).await;
     assert!(matches!(refused, Err(Error::Conflict)));
     assert_eq!(catalog.latest().await.unwrap(), std::slice::from_ref(&first));
     assert_eq!(catalog.entries(Book::Audit, &Filter { limit: 9, ..Filter::default() }).await.unwrap(), ["01"]);
 
-    catalog.publish(&[second.clone(), other.clone()], &[]).await.unwrap();
+    assert!(matches!(catalog.publish(std::slice::from_ref(&other), &[], Some(0)).await, Err(Error::Conflict)));
+    catalog.publish(&[second.clone(), other.clone()], &[], Some(1)).await.unwrap();
     assert_eq!(catalog.latest().await.unwrap(), [other, second.clone()]);
     assert_eq!(catalog.versions("alerts", "a", i64::MAX).await.unwrap(), [second, first]);
     assert_eq!(catalog.versions("alerts", "a", 1).await.unwrap()[0].body.to_string(), r#"{"z":"\u0000","a":1}"#);

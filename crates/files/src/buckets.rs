@@ -70,6 +70,8 @@ pub struct Buckets {
     save: SaveKey,
     /// The one bucket there is, if the path has no escapes.
     only: Option<String>,
+    /// In a cluster, what makes the names of its files its own.
+    generation: Option<u64>,
     max_open: usize,
     is_text: bool,
     open: BTreeMap<String, Bucket>,
@@ -81,11 +83,11 @@ pub struct Buckets {
 
 impl Buckets {
     /// `root` is the path up to its first escape, or all of it if `is_plain`. In a text file that is found there, our
-    /// first line starts on a line of its own.
+    /// first line starts on a line of its own. With a `generation`, the files in `state` must have been finished.
     pub fn open(
         fs: Arc<dyn Fs>,
         layout: Layout,
-        (root, is_plain): (&str, bool),
+        (root, is_plain, generation): (&str, bool, Option<u64>),
         (max_open, is_text): (usize, bool),
         state: &BTreeMap<Vec<u8>, Vec<u8>>,
         save: SaveKey,
@@ -96,6 +98,7 @@ impl Buckets {
             layout,
             save,
             only,
+            generation,
             max_open,
             is_text,
             open: BTreeMap::new(),
@@ -109,7 +112,9 @@ impl Buckets {
             (buckets.save)(key, None)?;
         }
         match &buckets.layout {
-            Layout::InPlace(_) if is_plain => buckets.add(root, state.get(STATE).map(Vec::as_slice), 0)?,
+            Layout::InPlace(_) if is_plain && generation.is_none() => {
+                buckets.add(root, state.get(STATE).map(Vec::as_slice), 0)?
+            }
             // Files are made only for events, but a folder that cannot be written is reported at once.
             Layout::Series(_) if is_plain => {
                 buckets.fs.ensure_dir(root.as_ref()).map_err(|error| format!("cannot make {root}: {error}"))?
@@ -130,6 +135,9 @@ impl Buckets {
                 (series.next(&*self.fs, name.as_ref(), now), Roll { size: series.size, every: None })
             }
         };
+        let is_device = || self.fs.stat(&path).is_ok_and(|stat| !stat.regular);
+        let path =
+            self.generation.filter(|_| !is_device()).map_or_else(|| path.clone(), |own| of_generation(&path, own));
         let (save, key) = (self.save.clone(), self.key(name));
         let save = Box::new(move |state| save(&key, Some(state)));
         let writer = FileWriter::open(self.fs.clone(), &path, roll, self.is_text, stored, save)?;
@@ -233,7 +241,24 @@ impl Buckets {
     }
 }
 
+/// `app.log` becomes `app.123.log`.
+fn of_generation(path: &Path, generation: u64) -> PathBuf {
+    let mut ending = std::ffi::OsString::from(generation.to_string());
+    path.extension().into_iter().for_each(|extension| ending.extend([".".as_ref(), extension]));
+    path.with_extension(ending)
+}
+
 impl Layout {
+    /// Ends a file that a task in a cluster has left, given a value of its state. Returns false if the file is on another
+    /// machine, or that task still has it.
+    pub fn finish_left(&self, fs: Arc<dyn Fs>, stored: &[u8]) -> Result<bool> {
+        FileWriter::finish_left(
+            fs,
+            stored,
+            matches!(self, Self::InPlace(roll) if roll.size.is_some() || roll.every.is_some()),
+        )
+    }
+
     fn is_over(&self, opened: Millis, now: Millis) -> bool {
         matches!(self, Self::Series(Series { lifetime: Some(lifetime), .. }) if !(0..lifetime.millis()).contains(&(now - opened)))
     }

@@ -124,6 +124,27 @@ impl FileWriter {
         Ok(())
     }
 
+    /// Ends the file of a task that has lost its partition: cuts it, and if it `rolls` gives it its last name. Returns
+    /// false if the file is on another machine, or that task still has it.
+    pub fn finish_left(fs: Arc<dyn Fs>, stored: &[u8], rolls: bool) -> Result<bool> {
+        let mut state: State = postcard::from_bytes(stored)?;
+        if let Some(begun) = state.file.as_ref().and_then(|written| written.begun).filter(|_| rolls) {
+            state.rolled_to.get_or_insert_with(|| Roll::name(&state.path, begun, state.rolls + 1));
+        }
+        let (path, is_whole) =
+            (state.path.clone(), state.file.is_none() || (state.closed && state.rolled_to.is_none()));
+        if if_exists(fs.stat(&path))?.is_none_or(|stat| !stat.regular) {
+            return Ok(is_whole || state.rolled_to.is_some_and(|name| fs.stat(&name).is_ok()));
+        } else if !fs.open(&path, Open::Write)?.try_lock() {
+            return Ok(false);
+        }
+        Self::settle(fs.clone(), &postcard::to_stdvec(&state)?, "")?;
+        if if_exists(fs.stat(&path))?.is_some_and(|stat| stat.len == 0) {
+            fs.remove(&path)?;
+        }
+        Ok(true)
+    }
+
     pub fn path(&self) -> &Path {
         &self.state.path
     }

@@ -61,6 +61,8 @@ pub struct Chunk {
     pub next: u64,
     pub bytes: usize,
     pub content: Content,
+    /// As in [`Common`].
+    pub had: Vec<String>,
 }
 
 struct Open {
@@ -72,6 +74,7 @@ struct Open {
     tag: Option<(String, u64)>,
     kind: Kind,
     shared: Shared,
+    had: Vec<String>,
 }
 
 /// Gathers records into chunks.
@@ -208,11 +211,20 @@ impl Decoder {
             name.iter().for_each(|name| shared.set_header(name, value));
         }
         let tag = tag.map(|tag| (tag.common.to_owned(), tag.index));
-        self.open = Some(Open { topic: topic.into(), partition, first, fault, tag, kind: common.kind, shared });
+        self.open = Some(Open {
+            topic: topic.into(),
+            partition,
+            first,
+            fault,
+            tag,
+            kind: common.kind,
+            shared,
+            had: common.had,
+        });
     }
 
     pub fn finish(&mut self) -> Option<Chunk> {
-        let Open { topic, partition, first, fault, kind, shared, .. } = self.open.take()?;
+        let Open { topic, partition, first, fault, kind, shared, had, .. } = self.open.take()?;
         let events = self.events.finish(Arc::new(shared));
         let (next, bytes) = (first + events.len() as u64, events.records().len() + size_of::<Chunk>());
         let batch = match kind {
@@ -228,6 +240,6 @@ impl Decoder {
                 Content::Undecodable(events, fault.unwrap_or("the record is not what its header `millrace` says"))
             }
         };
-        Some(Chunk { topic, partition, first, next, bytes, content })
+        Some(Chunk { topic, partition, first, next, bytes, content, had })
     }
 }

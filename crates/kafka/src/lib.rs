@@ -21,13 +21,25 @@ use serde::Deserialize;
 
 pub use crate::store::WithKafka;
 
+/// What a cluster is built from.
+pub mod parts {
+    pub use crate::client::{PATIENCE, Watch, config, consumer_config, count_partitions, observer};
+    pub use crate::decode::{Chunk, Content, Decoder};
+    pub use crate::offsets::{bounds, list, number};
+    pub use crate::outlet::{Receipts, hurry};
+    pub use crate::properties::{Side, against_transactions, check};
+    pub use crate::source::GONE;
+    pub use crate::store::Remote;
+    pub use crate::tag::{Common, NAME as TAG, Tag, as_records};
+}
+
 pub fn register(registry: Registry) -> Registry {
     registry.source::<source::KafkaSource>().sink::<sink::KafkaSink>().kafka_store(store::check)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Whether {
+pub enum Whether {
     All,
     None,
 }
@@ -36,13 +48,13 @@ enum Whether {
 type RecordHeaders = ShortOr<Whether, Pairs>;
 
 /// By Kafka's own rule.
-fn is_topic_name(name: &str) -> bool {
+pub fn is_topic_name(name: &str) -> bool {
     (1..=249).contains(&name.len())
         && ![".", ".."].contains(&name)
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
-fn bad_topic_name(name: &str) -> String {
+pub fn bad_topic_name(name: &str) -> String {
     let start: String = name.chars().take(260).collect();
     format!("{start:?} is no name for a Kafka topic, which has 1 to 249 letters, digits, `.`, `_` and `-`")
 }

@@ -1,7 +1,10 @@
 //! The header `millrace` of the `native` format: the record's number within its batch, the event's time, and as JSON
 //! what the batch shares. Blanks lie between the three.
 
-use millrace_model::{Millis, Origin};
+use std::sync::Arc;
+
+use millrace_model::{Batch, EventBatch, EventsBuilder, Millis, Origin, Shared};
+use millrace_runtime::stage::Failure;
 use serde::{Deserialize, Serialize};
 
 pub const NAME: &str = "millrace";
@@ -29,6 +32,29 @@ pub struct Common {
     pub only_for: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
+    /// The stages that had read it before it was moved into a cluster.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub had: Vec<String>,
+}
+
+impl Common {
+    pub fn of(kind: Kind, shared: &Shared) -> Self {
+        let (zone, only_for, origin) = (shared.zone.clone(), shared.only_for.clone(), shared.origin);
+        Self { kind, shared: shared.headers.len(), zone, only_for, origin, had: Vec::new() }
+    }
+}
+
+/// A batch with an event for each record.
+pub fn as_records(batch: &Batch) -> Result<(Kind, EventBatch), Failure> {
+    Ok(match batch {
+        Batch::Events(events) => (Kind::Event, events.clone()),
+        Batch::Rows(rows) => (Kind::Rows, rows.to_record()?),
+        Batch::Control(control) => {
+            let mut one = EventsBuilder::default();
+            one.push(&serde_json::to_vec(control)?, 0);
+            (Kind::Control, one.finish(Arc::default()))
+        }
+    })
 }
 
 pub struct Tag<'a> {

@@ -136,6 +136,10 @@ impl SinkPlan for LakePlan {
         Ok(Box::new(LakeSink::open(volume, shape, context, state, checkpoint)?))
     }
 
+    fn finish_left(&self, context: &Context, file: &[u8]) -> Result<bool, Failure> {
+        crate::recovery::finish_left(&*self.volume(context)?.0, file, &context.monitor)
+    }
+
     fn paths(&self) -> Vec<PathBuf> {
         let Access::Hadoop(Place::Local, _) = self.access else { return Vec::new() };
         let stem = self.paths[0].example();

@@ -32,6 +32,12 @@ fn settle(volume: &dyn Volume, record: &Record, monitor: &Monitor) -> Result<boo
     Ok(settled != Settled::NotYet)
 }
 
+/// Ends a file that a task on another worker could not.
+pub fn finish_left(volume: &dyn Volume, stored: &[u8], monitor: &Monitor) -> Result<bool, Failure> {
+    let record: Record = postcard::from_bytes(stored)?;
+    Ok(record.kind == volume.kind() && volume.can_settle(&record)? && settle(volume, &record, monitor)?)
+}
+
 /// Goes on until all are done, or the sink has ended.
 fn persist(volume: &Weak<dyn Volume>, mut records: Vec<Record>, context: &Context, done: &SyncSender<Vec<u8>>) {
     let (started, mut pause, monitor) = (Instant::now(), PAUSES.0, &context.monitor);
@@ -77,7 +83,16 @@ impl Recovery {
             );
             context.monitor.fault(&record.open, &why);
         }
-        let (sender, done) = sync_channel(records.len());
+        let ((sender, done), mut own) = (sync_channel(records.len()), Vec::new());
+        for record in records {
+            if context.generation.is_none() || volume.can_settle(&record)? {
+                own.push(record);
+            } else {
+                context.leave_open(&record.stored())?;
+                sender.send(record.key())?;
+            }
+        }
+        let records = own;
         if volume.kind() == VolumeKind::Hdfs && !records.is_empty() {
             let (volume, context) = (Arc::downgrade(volume), context.clone());
             std::thread::Builder::new()

@@ -131,10 +131,11 @@ impl LakeSink {
             let oldest = self.open.iter().min_by_key(|(_, file)| file.used).map(|(stem, _)| stem.clone());
             self.closing.extend(oldest.and_then(|stem| self.open.remove(&stem)));
         }
+        let own = self.context.generation.map_or(stem.to_owned(), |generation| format!("{stem}.{generation}"));
         for attempt in 0..TRIES {
             // Sinks that have met at one number must part.
             self.last_number = now.max(self.last_number + 1) + fastrand::i64(0..1 << attempt);
-            let mut record = self.naming.record(self.volume.kind(), stem, self.last_number);
+            let mut record = self.naming.record(self.volume.kind(), &own, self.last_number);
             self.checkpoint.save(&record.key(), Some(record.stored()))?;
             let created = self.volume.create(&record);
             if let Ok(Created::File(upload)) = created {

@@ -7,6 +7,7 @@ mod api;
 mod check;
 mod cli;
 mod convert;
+mod enrol;
 mod folder;
 mod grid;
 mod ledger;
@@ -37,9 +38,12 @@ pub fn registry() -> Registry {
 
 /// All but the server's.
 fn stages(desk: Desk) -> Registry {
-    let registry = Registry::new::<millrace_tables::Table>().extension(Arc::new(Alerting { desk }));
+    let registry = Registry::new::<millrace_tables::Table>()
+        .extension(Arc::new(Alerting { desk }))
+        .extension(Arc::new(enrol::Enrolling));
     #[cfg(feature = "kafka")]
-    let registry = millrace_broker::register(millrace_kafka::register(registry));
+    let registry =
+        millrace_broker::register(millrace_kafka::register(registry)).extension(Arc::new(millrace_cluster::Clustering));
     #[cfg(feature = "lake")]
     let registry = millrace_lake::register(registry);
     millrace_connectors::register(millrace_tail::register(registry))

@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use millrace_log::fs::OsFs;
 use millrace_runtime::control::{Admin, Handler, Server, Status};
-use millrace_runtime::{ConfigFile, Engine, Plan, Progress, World};
-use millrace_topics::{StoreError, SystemClock};
+use millrace_runtime::{ConfigFile, Engine, Live, Plan, Progress, World};
+use millrace_topics::{Store, StoreError, SystemClock};
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
@@ -43,8 +43,16 @@ pub trait Configuration {
     /// Says its warnings, and gives the plan and its data folder. The error is every problem, ready to print.
     fn load(&mut self) -> Result<(Plan, PathBuf), String>;
 
+    /// The pipeline has started, and is to go on until it is stopped.
+    fn attach(&mut self, _admin: Admin, _live: Live) {}
+
     /// What was last loaded is running.
     fn applied(&mut self) {}
+
+    /// The store that what was last loaded runs on, given that of its folder.
+    fn store(&mut self, folder: Arc<dyn Store>, _live: &Live) -> Result<Arc<dyn Store>> {
+        Ok(folder)
+    }
 
     /// Runs what was last loaded, in a folder that is held.
     fn start(&mut self, world: World, plan: Plan, _folder: &Path) -> Result<Shared, StoreError> {
@@ -125,19 +133,24 @@ pub fn serve(
     let descriptors = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors }).ok();
 
+    let held = folder::hold(&path, &plan.layout)
+        .map_err(|error| anyhow::anyhow!("{error:#}\nhelp: --data-dir names another folder"))?;
+    let live = Live::default();
     let world = World {
-        store: folder::hold(&path, &plan.layout)
-            .map_err(|error| anyhow::anyhow!("{error:#}\nhelp: --data-dir names another folder"))?,
+        store: config.store(held, &live)?,
         fs: Arc::new(OsFs),
         clock: Arc::new(SystemClock),
         once: args.once,
-        live: Default::default(),
+        live: live.clone(),
     };
     let before = Admin::new(world.store.clone(), world.clock.clone()).status().map_err(anyhow::Error::from_boxed)?;
     let engine = config.start(world, plan, &path).map_err(|error| match error {
         StoreError::Refused(why) => Misuse::error(why),
         other => other.into(),
     })?;
+    if !args.once {
+        config.attach(engine.lock().admin(), live);
+    }
     config.applied();
     let (admin, writes_stdout) = (engine.lock().admin(), || engine.lock().plan().writes("/dev/stdout"));
     started(admin.clone(), before)?;

@@ -1,16 +1,17 @@
-//! A YAML file as what runs, together with the catalog.
+//! A YAML file as what runs, together with the catalog and with what an agent is sent.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use millrace_alerts::Desk;
-use millrace_pipeline::{Pipeline, Secrets};
+use millrace_pipeline::{Entry, Pipeline, Secrets};
 use millrace_runtime::{ConfigFile, Loaded, Plan};
 #[cfg(feature = "server")]
 pub use millrace_server::Manager;
 
 #[cfg(not(feature = "server"))]
 pub use self::edge::Manager;
+use crate::enrol::Enrolment;
 use crate::run::Configuration;
 use crate::{folder, say, stages};
 
@@ -20,6 +21,9 @@ pub struct Yaml<'a> {
     pub manager: Arc<Manager>,
     /// What was last loaded.
     pipeline: Pipeline,
+    /// The fingerprint of the `cluster` section that was loaded first, if there was one.
+    cluster: Option<Option<String>>,
+    enrolment: Enrolment,
 }
 
 impl<'a> Yaml<'a> {
@@ -30,6 +34,8 @@ impl<'a> Yaml<'a> {
             data_dir,
             manager: Arc::new(Manager::new(stages(desk.clone()), desk)),
             pipeline: Pipeline::default(),
+            cluster: None,
+            enrolment: Enrolment::default(),
         }
     }
 
@@ -47,7 +53,7 @@ impl Configuration for Yaml<'_> {
     }
 
     fn has_changed(&mut self) -> bool {
-        self.file.has_changed()
+        self.file.has_changed() || self.enrolment.has_changed()
     }
 
     fn reread(&mut self) {
@@ -58,11 +64,34 @@ impl Configuration for Yaml<'_> {
         let plan = |pipeline: &Pipeline, problems: &mut _| {
             (Plan::new(pipeline, self.manager.registry(), problems), pipeline.clone())
         };
-        let Loaded { value: (plan, pipeline), warnings } = self.file.load(Secrets::Read, plan)?;
+        let Loaded { value: (plan, mut pipeline), warnings } = self.file.load(Secrets::Read, plan)?;
         say(warnings);
-        self.pipeline = pipeline;
+        let cluster = pipeline.cluster.as_ref().map(Entry::fingerprint);
+        if *self.cluster.get_or_insert_with(|| cluster.clone()) != cluster {
+            return Err("error: `cluster` can change only with a restart\n".to_owned());
+        }
         let folder = folder::resolve(self.data_dir, plan.data_dir.as_deref(), &self.file.base());
+        let plan = self.enrolment.load(&mut pipeline, &folder, self.manager.registry())?.unwrap_or(plan);
+        self.pipeline = pipeline;
         Ok((plan, folder))
+    }
+
+    fn attach(&mut self, admin: millrace_runtime::control::Admin, live: millrace_runtime::Live) {
+        self.enrolment.attach(admin, live);
+    }
+
+    fn applied(&mut self) {
+        self.enrolment.applied();
+    }
+
+    #[cfg(feature = "kafka")]
+    fn store(
+        &mut self,
+        folder: Arc<dyn millrace_topics::Store>,
+        live: &millrace_runtime::Live,
+    ) -> anyhow::Result<Arc<dyn millrace_topics::Store>> {
+        let Some(entry) = &self.pipeline.cluster else { return Ok(folder) };
+        millrace_cluster::join(folder.folder(), (entry, &self.pipeline), live).map_err(anyhow::Error::from_boxed)
     }
 
     #[cfg(feature = "server")]

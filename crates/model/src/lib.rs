@@ -40,3 +40,8 @@ pub const DELIVERIES: &str = "_deliveries";
 pub const UNKNOWN: &str = "_unknown";
 /// The header of a line in `_unknown` that names the topic which it came from.
 pub const UNKNOWN_FROM: &str = "unknown.topic";
+
+/// A hash that is the same on every machine and in every release.
+pub fn digest(bytes: impl AsRef<[u8]>) -> u64 {
+    crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Nvme, bytes.as_ref())
+}

@@ -10,6 +10,7 @@ mod options;
 mod plugins;
 mod print;
 mod problem;
+pub mod remote;
 mod secrets;
 mod yaml;
 
@@ -27,7 +28,7 @@ pub use crate::secrets::{Secrets, is_secret};
 /// The sections that hold names, each with its options.
 pub const SECTIONS: [&str; 8] = ["topics", "sources", "tables", "alerts", "lists", "contacts", "channels", "sinks"];
 /// Reserved, so that a file written for a later release is refused with the true cause.
-const LATER: [&str; 3] = ["cluster", "flows", "tenants"];
+const LATER: [&str; 2] = ["flows", "tenants"];
 const NAME_LEN_MAX: usize = 200;
 
 /// A name with its options, such as a topic, a source or an alert.
@@ -84,6 +85,8 @@ pub struct Pipeline {
     pub kafka_port: Option<Entry>,
     /// The rest of `server`, if there is any.
     pub server: Option<Entry>,
+    pub cluster: Option<Entry>,
+    pub enrol: Option<Entry>,
     pub health: Option<Entry>,
     pub topics: Vec<Entry>,
     pub sources: Vec<Entry>,
@@ -126,8 +129,8 @@ impl Pipeline {
     }
 
     /// Adds a definition that is not in the file, in place of any of that name.
-    pub fn define(&mut self, section: &str, name: &str, mut node: Node, problems: &mut Problems) {
-        secrets::substitute(&mut node, &self.base, Secrets::Read, problems);
+    pub fn define(&mut self, (section, name): (&str, &str), mut node: Node, secrets: Secrets, problems: &mut Problems) {
+        secrets::substitute(&mut node, &self.base, secrets, problems);
         plugins::load(&mut node, &self.base, problems);
         self.section_mut(section).into_iter().for_each(|list| list.retain(|entry| entry.name != name));
         self.add(section, Entry { name: name.to_owned(), place: node.place, node }, problems);
@@ -165,6 +168,8 @@ impl Pipeline {
                 }
                 "data_dir" => pipeline.data_dir = problems.keep(section.read::<PathBuf>()).map(|path| base.join(path)),
                 "disk" => pipeline.disk = Some(section),
+                "cluster" => pipeline.cluster = Some(section),
+                "enrol" => pipeline.enrol = Some(section),
                 "health" => pipeline.health = Some(section),
                 "server" => {
                     let mut rest = Node::map(section.node.place);
@@ -179,7 +184,8 @@ impl Pipeline {
                 name if LATER.contains(&name) => problems
                     .push(Problem::at(section.place, format!("this release of Millrace does not support `{name}`"))),
                 name => {
-                    let known = SECTIONS.into_iter().chain(["data_dir", "disk", "server", "health"]);
+                    let known =
+                        SECTIONS.into_iter().chain(["data_dir", "disk", "server", "cluster", "enrol", "health"]);
                     problems.push(Problem::unknown_key(section.place, name, known));
                 }
             }

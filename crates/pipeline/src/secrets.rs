@@ -11,6 +11,8 @@ pub enum Secrets {
     Read,
     /// Leaves `${file:PATH}` as it is, for a check that touches no path.
     EnvironmentOnly,
+    /// Leaves both as they are, in what another machine will run.
+    Unread,
 }
 
 /// Whether a key's name says that its value is not to be shown.
@@ -53,6 +55,9 @@ pub fn substitute(node: &mut Node, base: &Path, secrets: Secrets, problems: &mut
         Kind::Map(pairs) => pairs.iter_mut().for_each(|(_, value)| substitute(value, base, secrets, problems)),
         Kind::Scalar(text) if !text.contains("${") => {}
         Kind::Scalar(text) if secrets == Secrets::EnvironmentOnly && text.contains("${file:") => {
+            node.secret = Secret::Unread
+        }
+        Kind::Scalar(text) if secrets == Secrets::Unread && (text.contains("${file:") || text.contains("${env:")) => {
             node.secret = Secret::Unread
         }
         Kind::Scalar(text) => match fill(text, base) {

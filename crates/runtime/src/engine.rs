@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use millrace_topics::{Report, StoreError, StoreKind};
+use millrace_model::Millis;
+use millrace_topics::{Report, StoreError, StoreKind, TaskId};
 
 use crate::control::Admin;
 use crate::plan::{Kind, Made, Stage};
@@ -20,6 +21,8 @@ const DRAIN: Duration = Duration::from_secs(2);
 const DRAIN_MEMORY: Duration = Duration::from_secs(10);
 /// How long a stage must have been failing or waiting before a run that should end gives up on it.
 const STUCK_AFTER: i64 = 3000;
+/// The same in a cluster, whose tasks also fail while Kafka chooses a leader.
+const SEAT_STUCK_AFTER: i64 = 20_000;
 
 /// How far a run that should end has come.
 #[derive(Debug, Clone, Copy, Default)]
@@ -40,12 +43,14 @@ pub struct Engine {
     world: World,
     plan: Plan,
     tasks: Vec<Running>,
+    /// In a cluster, when a run that should end had first handed all its events to Kafka.
+    shipped_at: Option<Millis>,
 }
 
 impl Engine {
     pub fn start(world: World, plan: Plan) -> Result<Self, StoreError> {
         world.live.facts.lock().started = world.clock.now();
-        let mut engine = Self { world, plan: Plan::default(), tasks: Vec::new() };
+        let mut engine = Self { world, plan: Plan::default(), tasks: Vec::new(), shipped_at: None };
         engine.apply(plan)?;
         Ok(engine)
     }
@@ -86,7 +91,11 @@ impl Engine {
         });
         let configured = started.map_err(StoreError::Io).and_then(|()| self.world.store.configure(&plan.layout));
         match configured {
-            Ok(()) => self.plan = plan,
+            Ok(()) => {
+                let shared = plan.stages.iter().filter_map(|stage| stage.shared());
+                self.world.live.cluster().iter().zip([shared]).for_each(|(cluster, own)| cluster.share(own.collect()));
+                self.plan = plan;
+            }
             // The old stages take their ports back as they open.
             Err(_) => new.iter().for_each(|stage| stage.stop()),
         }
@@ -96,19 +105,28 @@ impl Engine {
 
     fn start_tasks(&mut self) -> std::io::Result<()> {
         let report = self.world.store.report();
+        let seats = self.world.live.cluster().map(|cluster| cluster.seats()).unwrap_or_default();
         // No task reads a beat before all of them are listed.
         let mut facts = self.world.live.facts.lock();
         report.into_iter().for_each(|report| facts.applied = Arc::new(report));
         for stage in &self.plan.stages {
-            if self.tasks.iter().all(|task| task.stage().name != stage.name) {
+            if stage.is_shared {
+                for seat in seats.iter().filter(|seat| seat.stage == stage.name && stage.reads().contains(&seat.topic))
+                {
+                    if self.tasks.iter().all(|task| task.seat() != Some(seat)) {
+                        let id = TaskId { stage: seat.stage.clone(), partition: seat.partition };
+                        self.tasks.push(Running::start(&self.world, stage, id, Some(seat.clone()))?);
+                    }
+                }
+            } else if self.tasks.iter().all(|task| task.stage().name != stage.name) {
                 for id in stage.tasks() {
-                    self.tasks.push(Running::start(&self.world, stage, id)?);
+                    self.tasks.push(Running::start(&self.world, stage, id, None)?);
                 }
             }
         }
         facts.monitors = self.tasks.iter().map(|task| task.monitor().clone()).collect();
         facts.writers.clear();
-        for task in &self.tasks {
+        for task in self.tasks.iter().filter(|task| task.seat().is_none()) {
             let writer = (Arc::from(&*task.stage().name), task.monitor().clone());
             task.stage()
                 .writes()
@@ -116,6 +134,17 @@ impl Engine {
                 .for_each(|topic| facts.writers.entry(topic).or_default().push(writer.clone()));
         }
         Ok(())
+    }
+
+    /// Runs just the seats that the cluster has given this worker.
+    fn take_seats(&mut self) -> std::io::Result<()> {
+        let Some(seats) = self.world.live.cluster().map(|cluster| cluster.seats()) else { return Ok(()) };
+        if self.tasks.iter().filter_map(Running::seat).collect::<BTreeSet<_>>().into_iter().eq(&seats) {
+            return Ok(());
+        }
+        let gone = self.tasks.extract_if(.., |task| task.seat().is_some_and(|seat| !seats.contains(seat))).collect();
+        Running::stop_all(gone, Stop::Reload, PATIENCE, || {});
+        self.start_tasks()
     }
 
     /// A source's last events may need topics that are not there yet. Returns whether any were made.
@@ -144,10 +173,12 @@ impl Engine {
     /// The topics that running sources have named after headers, or that their clients have asked for.
     fn made(&self) -> Made {
         let stages = || self.tasks.iter().map(Running::stage);
+        let routers = || stages().filter_map(|stage| stage.router()).filter(|router| !router.patterns.is_empty());
+        let cluster = self.world.live.cluster().filter(|_| routers().next().is_some());
+        let elsewhere = cluster.into_iter().flat_map(|cluster| cluster.topics());
         Made {
-            by_sources: stages()
-                .filter_map(|stage| stage.router())
-                .flat_map(|router| router.made.lock().clone())
+            by_sources: (routers().flat_map(|router| router.made.lock().clone()))
+                .chain(elsewhere.filter(|topic| routers().any(|router| router.could_make(topic))))
                 .collect(),
             by_clients: stages().flat_map(|stage| stage.wanted()).collect(),
         }
@@ -169,7 +200,7 @@ impl Engine {
 
     /// Does what is due by the clock. Call it several times a second.
     pub fn maintain(&mut self) {
-        let mut result = self.world.store.maintain();
+        let mut result = self.world.store.maintain().and(self.take_seats().map_err(StoreError::Io));
         let Made { by_sources, by_clients } = self.made();
         let is_new = |topic: &String| !self.plan.layout.topics.contains_key(topic);
         // A client may ask anew for one that `topic forget` has deleted.
@@ -206,14 +237,27 @@ impl Engine {
         self.all_finished(|kind| matches!(kind, Kind::Sink { .. }))
     }
 
-    pub fn progress(&self) -> Result<Progress, StoreError> {
+    pub fn progress(&mut self) -> Result<Progress, StoreError> {
+        let (mut progress, now) = (self.own_progress()?, self.world.clock.now());
+        if let Some(cluster) = self.world.live.cluster().filter(|_| progress.drained) {
+            progress.drained = cluster.beat() >= *self.shipped_at.get_or_insert(now);
+            let is_stuck =
+                |health: &Health| health.failing.as_ref().is_some_and(|own| now - own.since >= SEAT_STUCK_AFTER);
+            progress.stuck = cluster.workers().iter().flat_map(|worker| &worker.health).any(is_stuck);
+        }
+        Ok(progress)
+    }
+
+    /// Of the stages that belong to this host.
+    fn own_progress(&self) -> Result<Progress, StoreError> {
+        let tasks = || self.tasks.iter().filter(|task| task.seat().is_none());
         // Health first: whatever a finished source wrote is then in the report.
         let health: Vec<(bool, Health)> =
-            self.tasks.iter().map(|task| (task.stage().is_source(), task.monitor().health())).collect();
+            tasks().map(|task| (task.stage().is_source(), task.monitor().health())).collect();
         let report = self.world.store.report()?;
         let now = self.world.clock.now();
         let mut progress = Progress { drained: true, stuck: true, ..Progress::default() };
-        for ((is_source, health), task) in health.iter().zip(&self.tasks) {
+        for ((is_source, health), task) in health.iter().zip(tasks()) {
             let ledger = report.stage(&health.stage).cloned().unwrap_or_default();
             let unread = report
                 .groups
@@ -247,10 +291,13 @@ impl Engine {
         self.world.store.flush()?;
         let volatile = self.plan.layout.topics.values().any(|topic| topic.store == StoreKind::Memory);
         let deadline = Instant::now() + if volatile { DRAIN_MEMORY } else { DRAIN };
-        while Instant::now() < deadline && self.progress().is_ok_and(|progress| !progress.drained && !progress.stuck) {
+        while Instant::now() < deadline
+            && self.own_progress().is_ok_and(|progress| !progress.drained && !progress.stuck)
+        {
             std::thread::sleep(Duration::from_millis(10));
         }
         Running::stop_all(std::mem::take(&mut self.tasks), Stop::Exit, PATIENCE, || {});
+        self.world.live.cluster().iter().for_each(|cluster| cluster.leave());
         self.world.store.flush()
     }
 }

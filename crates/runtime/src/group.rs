@@ -64,6 +64,14 @@ impl SinkPlan for GroupPlan {
         self.members.iter().try_for_each(|(_, plan)| plan.fed_by(sources))
     }
 
+    fn finish_left(&self, context: &Context, file: &[u8]) -> Result<bool, Failure> {
+        self.members
+            .iter()
+            .map(|(_, plan)| plan.finish_left(context, file))
+            .find(|done| !matches!(done, Ok(false)))
+            .unwrap_or(Ok(false))
+    }
+
     fn paths(&self) -> Vec<PathBuf> {
         self.members.iter().flat_map(|(_, plan)| plan.paths()).collect()
     }

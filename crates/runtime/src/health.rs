@@ -21,6 +21,11 @@ pub struct Trouble {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Health {
     pub stage: String,
+    /// In a cluster, where it runs; and for a shared stage, the topic and the partition that it reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seat: Option<(String, u32)>,
     /// It is being retried.
     pub failing: Option<Trouble>,
     /// There is no room for what it has to write.
@@ -47,6 +52,13 @@ pub struct Health {
     pub unsettled: bool,
 }
 
+impl Health {
+    /// Its stage, and in a cluster its worker.
+    pub fn title(&self) -> String {
+        self.worker.as_ref().map_or_else(|| self.stage.clone(), |worker| format!("{} on {worker}", self.stage))
+    }
+}
+
 /// A task's way to report its [`Health`]. Each change is logged once.
 #[derive(Debug, Clone, Default)]
 pub struct Monitor(Arc<Mutex<Health>>, Option<Arc<str>>);
@@ -65,6 +77,11 @@ impl Monitor {
 
     pub fn new(stage: &str) -> Self {
         Self(Arc::new(Mutex::new(Health { stage: stage.to_owned(), ..Health::default() })), None)
+    }
+
+    pub(crate) fn place(&self, worker: &str, seat: Option<(String, u32)>) {
+        let mut health = self.0.lock();
+        (health.worker, health.seat) = (Some(worker.to_owned()), seat);
     }
 
     pub fn health(&self) -> Health {

@@ -5,10 +5,12 @@
 //! runtime commits it, and after any failure builds the task again from what was last committed.
 
 mod balance;
+pub mod cluster;
 mod config_file;
 pub mod control;
 mod dead;
 mod engine;
+pub mod enrol;
 mod group;
 mod health;
 mod intake;

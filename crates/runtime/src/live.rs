@@ -6,13 +6,14 @@
 //! beats are in memory, and cost no commit.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use millrace_model::Millis;
 use millrace_topics::Report;
 use parking_lot::Mutex;
 
-use crate::{Meter, Monitor};
+use crate::cluster::Cluster;
+use crate::{Health, Meter, Monitor};
 
 #[derive(Default)]
 pub(crate) struct Facts {
@@ -23,6 +24,8 @@ pub(crate) struct Facts {
     pub store_failure: Option<String>,
     /// By subject, what is wrong outside the stages.
     pub faults: BTreeMap<String, String>,
+    /// The enrolled agents that are no longer heard from, each with since when.
+    pub silent_agents: BTreeMap<String, Millis>,
     pub started: Millis,
     /// How things stood just before the plan's new tasks were started.
     pub applied: Arc<Report>,
@@ -32,11 +35,12 @@ pub(crate) struct Facts {
 pub struct Live {
     pub(crate) facts: Arc<Mutex<Facts>>,
     pub meter: Arc<Meter>,
+    cluster: Arc<OnceLock<Arc<dyn Cluster>>>,
 }
 
-/// The beats of the tasks that write some topics.
+/// The beats of the tasks that write some topics, each with its stage, and the latest that any beat can be.
 #[derive(Debug, Clone, Default)]
-pub struct Beats(Vec<(Arc<str>, Millis)>, Millis);
+pub struct Beats(pub Vec<(Arc<str>, Millis)>, pub Millis);
 
 impl Beats {
     /// The oldest among the chosen stages. A topic that no stage writes is always up to date.
@@ -46,6 +50,38 @@ impl Beats {
 }
 
 impl Live {
+    /// Call it before the engine starts.
+    pub fn join(&self, cluster: Arc<dyn Cluster>) {
+        self.cluster.get_or_init(|| cluster);
+    }
+
+    pub fn cluster(&self) -> Option<&Arc<dyn Cluster>> {
+        self.cluster.get()
+    }
+
+    /// Of each task in this process.
+    pub fn health(&self) -> Vec<Health> {
+        self.facts.lock().monitors.iter().map(Monitor::health).collect()
+    }
+
+    /// What is wrong in this process outside its stages.
+    pub fn faults(&self) -> Vec<String> {
+        let facts = self.facts.lock();
+        let folder = facts.store_failure.iter().map(|cause| format!("the data folder is failing: {cause}"));
+        folder.chain(facts.faults.values().cloned()).collect()
+    }
+
+    /// For each topic that stages of this host write, the oldest of their beats.
+    pub fn host_beats(&self, now: Millis) -> BTreeMap<String, Millis> {
+        let oldest =
+            |writers: &[(_, Monitor)]| writers.iter().map(|(_, monitor)| monitor.beat()).fold(now, Millis::min);
+        self.facts.lock().writers.iter().map(|(topic, writers)| (topic.clone(), oldest(writers))).collect()
+    }
+
+    pub fn set_silent_agents(&self, agents: BTreeMap<String, Millis>) {
+        self.facts.lock().silent_agents = agents;
+    }
+
     pub(crate) fn beats(&self, topics: &[String], now: Millis) -> Beats {
         let facts = self.facts.lock();
         let writers = topics.iter().filter_map(|topic| facts.writers.get(topic)).flatten();

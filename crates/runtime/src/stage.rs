@@ -16,6 +16,7 @@ pub use millrace_topics::{Clock, Delivery, State, Txn, Waker};
 
 use parking_lot::Mutex;
 
+use crate::cluster::LEFT_OPEN;
 use crate::control::Admin;
 use crate::{Beats, Effects, Intake, Labels, Live, Monitor};
 
@@ -38,6 +39,8 @@ pub struct Context {
     /// The stage's full name, such as `sink:copy`.
     pub stage: String,
     pub partition: u32,
+    /// Set for a task that moves between a cluster's workers: a number that no other task has had.
+    pub generation: Option<u64>,
     /// Read what there is now, and finish.
     pub once: bool,
     pub fs: Arc<dyn Fs>,
@@ -57,6 +60,12 @@ pub struct Context {
 }
 
 impl Context {
+    /// In a cluster, asks whichever worker can to call [`SinkPlan::finish_left`] for a file of an earlier task.
+    pub fn leave_open(&self, file: &[u8]) -> Result<(), Failure> {
+        let name = format!("{LEFT_OPEN}{}/{:016x}", self.stage, millrace_model::digest(file));
+        self.live.cluster().map_or(Ok(()), |cluster| cluster.post(&name, file))
+    }
+
     /// For a stage that watches the others.
     pub fn admin(&self) -> Admin {
         Admin::live(self.store.clone(), self.clock.clone(), self.live.clone())
@@ -235,6 +244,11 @@ pub trait SinkPlan: Send + Sync {
     /// Tells it the sources whose events reach it, by name. It refuses to write what one of them reads.
     fn fed_by(&self, _sources: &[(String, Arc<dyn SourcePlan>)]) -> Result<(), Invalid> {
         Ok(())
+    }
+
+    /// Ends a file that was given to [`Context::leave_open`]. Returns false if it is not on this machine, or still in use.
+    fn finish_left(&self, _context: &Context, _file: &[u8]) -> Result<bool, Failure> {
+        Ok(false)
     }
 
     /// The file that is its alone, or else an empty path; and an example of each other name that it may create.

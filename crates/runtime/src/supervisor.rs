@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use millrace_topics::{TaskId, Waker};
 
+use crate::cluster::Seat;
 use crate::plan::{Kind, Stage};
 use crate::stage::{Closed, Failure, Stop};
 use crate::task::is_fenced;
@@ -14,6 +15,8 @@ use crate::{Monitor, Step, Task, World};
 
 const BACKOFF_MIN: Duration = Duration::from_millis(100);
 const BACKOFF_MAX: Duration = Duration::from_secs(5);
+/// A worker that has been away hears within this time that its seat is another's, and then leaves that one in peace.
+const SEAT_PAUSE: Duration = Duration::from_millis(500);
 /// Room can also come from outside, with nothing to wake the task.
 const RETRY_WHEN_FULL: Duration = Duration::from_millis(250);
 
@@ -22,6 +25,7 @@ struct Supervisor {
     world: World,
     stage: Arc<Stage>,
     id: TaskId,
+    seat: Option<Seat>,
     waker: Waker,
     monitor: Monitor,
     stop: Arc<OnceLock<Stop>>,
@@ -33,9 +37,12 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    pub fn start(world: &World, stage: &Arc<Stage>, id: TaskId) -> std::io::Result<Self> {
+    pub fn start(world: &World, stage: &Arc<Stage>, id: TaskId, seat: Option<Seat>) -> std::io::Result<Self> {
         let (waker, monitor, stop) = (Waker::default(), Monitor::new(&stage.name), Arc::default());
-        let supervisor = Supervisor { world: world.clone(), stage: stage.clone(), id, waker, monitor, stop };
+        if let Some(cluster) = world.live.cluster() {
+            monitor.place(cluster.worker(), seat.as_ref().map(|seat| (seat.topic.clone(), seat.partition)));
+        }
+        let supervisor = Supervisor { world: world.clone(), stage: stage.clone(), id, seat, waker, monitor, stop };
         let inner = supervisor.clone();
         let thread = std::thread::Builder::new().name(stage.name.clone()).spawn(move || inner.run())?;
         Ok(Self { supervisor, thread })
@@ -43,6 +50,10 @@ impl Running {
 
     pub fn stage(&self) -> &Arc<Stage> {
         &self.supervisor.stage
+    }
+
+    pub fn seat(&self) -> Option<&Seat> {
+        self.supervisor.seat.as_ref()
     }
 
     pub fn monitor(&self) -> &Monitor {
@@ -65,7 +76,10 @@ impl Running {
             if !thread.is_finished() {
                 tracing::warn!(stage = %supervisor.stage.name, "did not stop in time; its uncommitted work will be done again");
                 let store = &supervisor.world.store;
-                store.claim(&supervisor.id, Waker::default()).map(|restored| store.release(restored.claim)).ok();
+                // A seat's next task fences this one, wherever that runs.
+                if supervisor.seat.is_none() {
+                    store.claim(&supervisor.id, Waker::default()).map(|restored| store.release(restored.claim)).ok();
+                }
             }
             supervisor.stage.stop();
         }
@@ -83,12 +97,22 @@ impl Supervisor {
         }
     }
 
+    fn pause(&self, time: Duration) {
+        let end = Instant::now() + time;
+        while !self.stopping() && Instant::now() < end {
+            self.waker.wait(end.saturating_duration_since(Instant::now()));
+        }
+    }
+
     fn run(&self) {
         let mut backoff = BACKOFF_MIN;
         while !self.stopping() {
             let failure = match catch_unwind(AssertUnwindSafe(|| self.attempt(&mut backoff))) {
                 Ok(Ok(())) => return,
-                Ok(Err(failure)) if is_fenced(&failure) => continue,
+                Ok(Err(failure)) if is_fenced(&failure) => {
+                    self.pause(if self.seat.is_some() { SEAT_PAUSE } else { Duration::ZERO });
+                    continue;
+                }
                 Ok(Err(failure)) if failure.is::<Closed>() => {
                     return self.monitor.close(self.world.clock.now(), failure.to_string());
                 }
@@ -97,17 +121,20 @@ impl Supervisor {
             };
             self.is_held_up(&failure);
             self.monitor.fail(self.world.clock.now(), failure);
-            let retry = Instant::now() + backoff;
-            while !self.stopping() && Instant::now() < retry {
-                self.waker.wait(retry.saturating_duration_since(Instant::now()));
-            }
+            self.pause(backoff);
             backoff = (backoff * 2).min(BACKOFF_MAX);
         }
     }
 
     /// Builds the task from its stored state, and runs it until it fails, finishes or is stopped.
     fn attempt(&self, backoff: &mut Duration) -> Result<(), Failure> {
-        let mut task = Task::open(&self.world, &self.stage, &self.id, self.waker.clone(), self.monitor.clone())?;
+        let mut task = Task::open(
+            &self.world,
+            &self.stage,
+            (&self.id, self.seat.as_ref()),
+            self.waker.clone(),
+            self.monitor.clone(),
+        )?;
         let mut logged_wait = false;
         while self.stop.get().is_none_or(|why| task.finish(*why)) {
             let step = task.step()?;

@@ -1,13 +1,16 @@
 //! What every request can reach.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use axum::http::StatusCode;
 use millrace_alerts::{Desk, Time, new_id};
 use millrace_catalog::{Book, Catalog, Entry};
+use millrace_model::TableSchema;
 use millrace_runtime::control::Admin;
 use millrace_runtime::{Engine, Live, Registry};
 use parking_lot::{Mutex, RwLock};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use utoipa::ToSchema;
@@ -26,6 +29,33 @@ pub struct Running {
     pub engine: Arc<Mutex<Engine>>,
     pub admin: Admin,
     pub live: Live,
+}
+
+/// What the notes start with in which workers tell each other their tables' columns.
+const SCHEMA: &str = "schema/";
+
+impl Running {
+    /// Each table's present version. In a cluster, its tasks may all run elsewhere.
+    pub fn schemas(&self) -> BTreeMap<String, (u32, Arc<TableSchema>)> {
+        let shown = self.live.cluster().into_iter().flat_map(|cluster| cluster.shown(SCHEMA));
+        let shown = shown.filter_map(|(table, json)| {
+            serde_json::from_slice(&json).ok().map(|(version, schema)| (table, (version, Arc::new(schema))))
+        });
+        let mut all: Vec<(String, (u32, _))> = shown.chain(self.live.meter.schemas()).collect();
+        all.sort_by_key(|(_, (version, _))| *version);
+        all.into_iter().collect()
+    }
+
+    pub fn share_schemas(&self) {
+        let Some(cluster) = self.live.cluster() else { return };
+        let shown = cluster.shown(SCHEMA);
+        for (table, (version, schema)) in self.live.meter.schemas() {
+            let known = shown.get(&table).and_then(|json| serde_json::from_slice::<(u32, IgnoredAny)>(json).ok());
+            if known.is_none_or(|(known, _)| known < version) {
+                cluster.show(&format!("{SCHEMA}{table}"), serde_json::to_vec(&(version, &*schema)).ok());
+            }
+        }
+    }
 }
 
 pub struct App {

@@ -10,6 +10,7 @@ mod keeper;
 mod listen;
 mod manager;
 mod options;
+mod upkeep;
 
 pub use api::document;
 pub use manager::Manager;

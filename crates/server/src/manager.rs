@@ -19,12 +19,10 @@ use tower::ServiceExt;
 use crate::app::{App, Running};
 use crate::auth::Peer;
 use crate::deploy::Deployment;
-use crate::error::ApiError;
 use crate::listen::Listener;
 use crate::options::{Serving, Settings};
-use crate::{api, now};
+use crate::{api, now, upkeep};
 
-const KEEP_EVERY: Duration = Duration::from_secs(5);
 const FIRST_USER: &str = "admin";
 
 pub struct Manager {
@@ -66,6 +64,9 @@ impl Manager {
     /// Takes the file's `server`, and finds the catalog.
     fn open(&self, file: &Pipeline, folder: &Path) -> Result<(), StoreError> {
         let settings = Settings::read(file).map_err(|problem| StoreError::Refused(problem.message))?;
+        if settings.is_clustered && self.folder.get().is_none() {
+            upkeep::move_in(folder, settings.catalog.as_ref()).map_err(refused)?;
+        }
         let location = settings.location(self.folder.get_or_init(|| folder.to_owned()));
         match (self.app.catalog.get(), location) {
             (Some(catalog), location) if Some(catalog.location()) != location.as_ref() => {
@@ -115,16 +116,7 @@ impl Manager {
 
     /// Keeps the catalog up to date from now on, and the pipeline with the catalog.
     fn keep(&self) -> std::io::Result<()> {
-        let app = self.app.clone();
-        millrace_net::runtime()?.spawn(async move {
-            while let (Ok(running), Ok(catalog)) = (app.running(), app.catalog()) {
-                let flushed =
-                    app.bookkeeper.lock().await.flush(&running.live.meter, catalog).await.map_err(ApiError::from);
-                let caught_up = app.blocking(|app| app.deployment()?.catch_up(app)).await;
-                running.live.fault("catalog", flushed.and(caught_up).err().map(|error| error.error));
-                tokio::time::sleep(KEEP_EVERY).await;
-            }
-        });
+        millrace_net::runtime()?.spawn(upkeep::keep(self.app.clone()));
         Ok(())
     }
 

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use crate::keeper::HistoryPlan;
 
-const SQLITE: &str = "catalog.db";
+pub const SQLITE: &str = "catalog.db";
 const HISTORY: &str = "alerting:history";
 /// Alerts do not wait for a catalog that is down. Its history has a gap if it falls further behind than this.
 const HISTORY_LAG: u64 = 64 << 20;
@@ -44,6 +44,7 @@ pub struct Settings {
     pub url: String,
     pub catalog: Option<Location>,
     pub public_metrics: bool,
+    pub is_clustered: bool,
 }
 
 pub fn is_loopback(address: &Address) -> bool {
@@ -80,16 +81,30 @@ impl Settings {
             listen: options.listen,
             catalog,
             public_metrics: options.public_metrics.unwrap_or(is_private),
+            is_clustered: false,
         })
     }
 
     pub fn read(pipeline: &Pipeline) -> Result<Self, Problem> {
-        let Some(entry) = &pipeline.server else { return Ok(Self::default()) };
+        let shared = pipeline.cluster.as_ref().map(|cluster| cluster.get("catalog").map(|url| url.text().to_owned()));
+        let is_clustered = shared.is_some();
+        let Some(entry) = &pipeline.server else {
+            return Ok(Self { catalog: shared.flatten().map(Location::Postgres), is_clustered, ..Self::default() });
+        };
         let mut options = entry.options();
         let own = options.take()?;
         options.allow("kafka");
         options.finish()?;
-        Self::new(own, &pipeline.base).map_err(|invalid| options.locate(invalid))
+        let own = Self::new(own, &pipeline.base).map_err(|invalid| options.locate(invalid))?;
+        let refuse = |key: &str, why: &str| Err(options.locate(Invalid::new(why).within(key)));
+        match shared {
+            None => Ok(own),
+            Some(_) if own.catalog.is_some() => refuse("catalog", "in a cluster, the catalog is `cluster.catalog`"),
+            Some(None) if own.listen.is_some() => {
+                refuse("listen", "in a cluster this needs `cluster.catalog`, for the accounts")
+            }
+            Some(url) => Ok(Self { catalog: url.map(Location::Postgres), is_clustered, ..own }),
+        }
     }
 
     /// A catalog that is there is used even without a `server`, since its definitions are part of the pipeline.
@@ -104,11 +119,8 @@ pub struct Serving(pub Arc<OnceLock<Catalog>>);
 impl Extension for Serving {
     fn plan(&self, planner: &mut Planner<'_, '_>) {
         let pipeline = planner.pipeline();
-        let Some((entry, settings)) = pipeline.server.as_ref().zip(planner.problems().keep(Settings::read(pipeline)))
-        else {
-            return;
-        };
-        if let Some(address) = &settings.listen {
+        let Some(settings) = planner.problems().keep(Settings::read(pipeline)) else { return };
+        if let Some((address, entry)) = settings.listen.as_ref().zip(pipeline.server.as_ref()) {
             let owned = planner.own(format!("{address} (TCP)"), "server.listen");
             planner.problems().keep(owned.map_err(|invalid| entry.options().locate(invalid.within("listen"))));
             if !is_loopback(address) && !settings.url.starts_with("https:") {
@@ -122,7 +134,7 @@ impl Extension for Serving {
             }
         }
         if settings.listen.is_some() || settings.catalog.is_some() {
-            planner.sink(HISTORY, &[ALERTS, DELIVERIES], HISTORY_LAG, Arc::new(HistoryPlan(self.0.clone())));
+            planner.sink(HISTORY, &[ALERTS, DELIVERIES], Some(HISTORY_LAG), Arc::new(HistoryPlan(self.0.clone())));
         }
     }
 

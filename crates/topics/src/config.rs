@@ -67,6 +67,10 @@ pub struct TopicConfig {
     /// still be reported.
     #[serde(skip)]
     pub is_internal: bool,
+    /// Set by the pipeline, for a topic whose reader's state is divided among its partitions. In a cluster, their
+    /// number never changes.
+    #[serde(skip)]
+    pub is_keyed: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -88,13 +88,23 @@ impl Txn {
         self.writes.extract_if(.., |write| chosen(&write.topic)).collect()
     }
 
-    /// The same for leases.
+    /// Moves each write so many partitions on.
+    pub fn shift_routes(&mut self, by: u32) {
+        self.writes.iter_mut().for_each(|write| write.route = write.route.wrapping_add(by));
+    }
+
+    /// The same as [`Self::take_writes`] for leases.
     pub fn take_leases(&mut self, chosen: impl Fn(&Lease) -> bool) -> Vec<Lease> {
         self.read.extract_if(.., |lease| chosen(lease)).collect()
     }
 
     pub fn has_state(&self) -> bool {
         !self.state.is_empty()
+    }
+
+    /// Its changes to the task's state. `None` is a deletion.
+    pub fn state(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        self.state.iter().map(|(key, value)| (&key[..], value.as_deref()))
     }
 
     /// Takes out the changes to the task's state.

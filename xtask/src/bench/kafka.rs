@@ -62,9 +62,17 @@ impl Broker {
         Ok(broker)
     }
 
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn cpu(&self) -> Result<f64> {
+        self.process.cpu_without_compilers()
+    }
+
     fn kcat(&self, args: &str) -> Command {
         let mut kcat = Command::new("kcat");
-        kcat.args(["-b", &format!("127.0.0.1:{}", self.port)]).args(args.split(' ')).stdin(Stdio::null());
+        kcat.args(["-b", &self.address()]).args(args.split(' ')).stdin(Stdio::null());
         kcat
     }
 

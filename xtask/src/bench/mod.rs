@@ -1,6 +1,7 @@
 //! Millrace beside its peers, on the same input in the same sitting. `docs/performance.md` gives the method.
 
 mod alerts;
+mod cluster;
 mod hop;
 mod input;
 mod kafka;
@@ -35,7 +36,7 @@ pub struct Options {
     alone: bool,
 }
 
-fn median(runs: &[Usage], figure: impl Fn(&Usage) -> f64) -> f64 {
+fn median<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> f64 {
     let mut figures: Vec<f64> = runs.iter().map(figure).collect();
     figures.sort_by(f64::total_cmp);
     figures[figures.len() / 2]
@@ -120,6 +121,9 @@ pub fn run(options: &Options, binary: &Path) -> Result<()> {
     }
     if wanted(&Workload::Latency) {
         alerts::latency(binary, &input, scratch.path())?;
+    }
+    if wanted(&Workload::Cluster) && kafka::can_run() {
+        cluster::run(binary, options, scratch.path())?;
     }
     Ok(())
 }

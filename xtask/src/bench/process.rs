@@ -95,7 +95,7 @@ impl Process {
         Ok(std::fs::read_to_string(format!("/proc/{}/{name}", self.child.id()))?)
     }
 
-    fn cpu(&self) -> Result<f64> {
+    pub fn cpu(&self) -> Result<f64> {
         self.cpu_of("stat")
     }
 

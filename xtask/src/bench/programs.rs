@@ -35,6 +35,8 @@ pub enum Workload {
     Backlog,
     /// Memory while following an empty file
     Idle,
+    /// The work of `structure`, four times as much, on one, two and four workers; and a failover
+    Cluster,
 }
 
 impl Workload {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use millrace_model::options::Size;
 use millrace_model::{Counts, Millis};
 use millrace_runtime::control::Status;
+use millrace_topics::Report;
 
 use super::HealthOptions;
 use crate::rule::Share;
@@ -28,8 +29,15 @@ pub struct Finding {
     pub summary: String,
 }
 
+/// The checks that are about a whole cluster. Every worker runs them, and the one that has the outbox speaks.
+pub const SHARED: [&str; 6] = ["absent", "errors", "keys", "late", "lost", "unknown"];
+
 #[derive(Default)]
 pub struct Checks {
+    /// In a cluster, the report of this host's folder.
+    pub buffers: Option<Report>,
+    /// By stage, topic and partition, since when this worker has had each of its seats.
+    seated: BTreeMap<(String, String, u32), Millis>,
     pub options: HealthOptions,
     pub started: Millis,
     /// By source and host, the last heartbeat.
@@ -59,16 +67,20 @@ impl Checks {
         hearts: BTreeMap<(String, String), Millis>,
     ) -> Vec<Finding> {
         self.stages(status);
-        self.room(status);
+        let buffers = self.buffers.take();
+        self.room(status, buffers.as_ref().unwrap_or(&status.report));
         self.rates(status);
         self.delays(status.now, delays);
         self.heartbeats(status, hearts);
+        status
+            .absent()
+            .for_each(|(kind, name, why)| self.find("absent", &format!("{kind} {name}"), Severity::Error, why));
         self.found.sort_by_key(|finding| finding.severity);
         std::mem::take(&mut self.found)
     }
 
     fn stages(&mut self, status: &Status) {
-        let (now, options, started) = (status.now, self.options.clone(), self.started);
+        let (now, options, seated) = (status.now, self.options.clone(), std::mem::take(&mut self.seated));
         let lasts = |limit: Option<millrace_model::options::Span>, since: Millis| {
             limit.is_some_and(|limit| now - since >= limit.millis())
         };
@@ -83,6 +95,9 @@ impl Checks {
         for health in &status.health {
             let (stage, is_source) = (&health.stage, health.stage.starts_with("source:"));
             let pending = status.report.stage(stage).map_or(0, |ledger| ledger.pending);
+            let seat = health.seat.clone().map(|(topic, partition)| (stage.clone(), topic, partition));
+            let started = seat.as_ref().map_or(self.started, |seat| seated.get(seat).copied().unwrap_or(now));
+            self.seated.extend(seat.map(|seat| (seat, started)));
             if let Some(trouble) = &health.failing {
                 // It is likely what the others wait for.
                 if lasts(options.failing.0, if any_waits { Millis::MIN / 2 } else { trouble.since }) {
@@ -127,9 +142,9 @@ impl Checks {
         }
     }
 
-    fn room(&mut self, status: &Status) {
+    fn room(&mut self, status: &Status, report: &Report) {
         let Some(limit) = self.options.filling.0 else { return };
-        let (topics, disk) = (&status.report.topics, &status.report.disk);
+        let (topics, disk) = (&report.topics, &report.disk);
         // A writer waits once its next transaction would not fit, which can be a quarter of a small topic.
         let is_waited_for = |name: &str| {
             status
@@ -140,7 +155,7 @@ impl Checks {
         };
         for topic in topics.iter().filter(|topic| !topic.removed) {
             if topic.fullness * 100.0 >= limit.0 || (topic.fullness >= 0.5 && is_waited_for(&topic.name)) {
-                let readers = status.report.groups.iter().filter(|group| group.topic == topic.name && group.pins);
+                let readers = report.groups.iter().filter(|group| group.topic == topic.name && group.pins);
                 let slowest = readers.max_by_key(|group| group.lag).map_or("a reader", |group| &group.group);
                 let share = Share((topic.fullness * 100.0).round().min(100.0));
                 let summary =
@@ -225,7 +240,7 @@ impl Checks {
     }
 
     /// `before` is the ledger from before any stage had run.
-    pub fn begin(&mut self, before: &millrace_topics::Report, now: Millis) {
+    pub fn begin(&mut self, before: &Report, now: Millis) {
         self.ledgers
             .push_back((now, before.stages.iter().map(|stage| (stage.stage.clone(), stage.counts.clone())).collect()));
     }
@@ -273,7 +288,7 @@ impl Checks {
 #[cfg(test)]
 mod tests {
     use millrace_runtime::Health;
-    use millrace_topics::{Report, StageLedger};
+    use millrace_topics::StageLedger;
 
     use super::*;
 
@@ -282,13 +297,9 @@ mod tests {
         let stages = ["source:app", "tables:app", WINDOWS];
         let ledgers = stages.map(|stage| StageLedger { stage: stage.to_owned(), ..StageLedger::default() });
         let mut status = Status {
-            pid: None,
-            now: 0,
             report: Report { stages: ledgers.into(), ..Report::default() },
             health: stages.map(|stage| Health { stage: stage.to_owned(), ..Health::default() }).into(),
-            refused_reload: None,
-            store_failure: None,
-            faults: Vec::new(),
+            ..Status::default()
         };
         let (mut checks, mut seen) = (Checks::default(), BTreeMap::new());
         for second in 0..=600 {

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use millrace_model::{ALERTS, Millis};
 use millrace_runtime::stage::{Context, Delivery, Failure, Processor, ProcessorPlan, State as Stored, Txn};
-use millrace_topics::{Clock, SystemClock};
+use millrace_topics::{Clock, Store, SystemClock};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use self::checks::{Checks, Finding};
+use self::checks::{Checks, Finding, SHARED};
 pub use self::options::HealthOptions;
-use crate::notify::{Contacts, Desk};
+use crate::notify::{Contacts, Desk, Reflection};
 use crate::record::write_json;
 use crate::{Record, Severity, State, Time, shorten};
 
@@ -40,6 +40,9 @@ struct Trouble {
     is_over: bool,
     /// It has come back soon after it ended, so now it must stay away for the quiet period to end.
     flaps: bool,
+    /// It is about the whole cluster, and another worker has been the one to speak.
+    #[serde(default)]
+    is_unsaid: bool,
     #[serde(skip)]
     seen: Option<Millis>,
 }
@@ -50,6 +53,9 @@ struct Doctor {
     /// By alert and subject.
     troubles: BTreeMap<String, Trouble>,
     opened: Millis,
+    desk: Desk,
+    contacts: Arc<Contacts>,
+    reflection: Reflection,
 }
 
 fn record(finding: Finding, options: &HealthOptions, now: Millis) -> Record {
@@ -70,6 +76,14 @@ fn record(finding: Finding, options: &HealthOptions, now: Millis) -> Record {
     record.stamped(now)
 }
 
+/// It is tried only once.
+fn send_past_outbox(record: Record, contacts: &Arc<Contacts>, desk: &Desk, now: Millis) {
+    let (contacts, desk) = (contacts.clone(), desk.clone());
+    if let Ok(runtime) = millrace_net::runtime() {
+        runtime.spawn(async move { contacts.send_now(&desk, &record, now).await });
+    }
+}
+
 impl ProcessorPlan for HealthPlan {
     fn open(&self, context: Context, state: Stored) -> Result<Box<dyn Processor>, Failure> {
         context.live.meter.watch();
@@ -78,22 +92,20 @@ impl ProcessorPlan for HealthPlan {
         let (mut checks, opened) =
             (Checks::new(self.options.clone(), context.live.started(), hearts), context.clock.now());
         checks.begin(&context.live.applied(), opened);
-        Ok(Box::new(Doctor { context, checks, troubles, opened }))
+        let (desk, contacts) = (self.desk.clone(), self.contacts.clone());
+        desk.set_contacts(contacts.clone());
+        Ok(Box::new(Doctor { context, checks, troubles, opened, desk, contacts, reflection: Reflection::default() }))
     }
 
-    /// No alert can be stored, so this one is sent at once, and only tried once.
+    /// No alert can be stored, so this one is sent at once.
     fn is_held_up(&self, cause: &str) {
         let (now, mut cried) = (SystemClock.now(), self.cried.lock());
-        if cried.is_none_or(|last| now - last >= self.options.quiet.millis().max(60_000))
-            && let Ok(runtime) = millrace_net::runtime()
-        {
+        if cried.is_none_or(|last| now - last >= self.options.quiet.millis().max(60_000)) {
             *cried = Some(now);
             let summary = format!("nothing can be stored, not even alerts: {cause}");
             let finding =
                 Finding { check: "failing", subject: "data folder".to_owned(), severity: Severity::Critical, summary };
-            let (record, contacts, desk) =
-                (record(finding, &self.options, now), self.contacts.clone(), self.desk.clone());
-            runtime.spawn(async move { contacts.send_now(&desk, &record, now).await });
+            send_past_outbox(record(finding, &self.options, now), &self.contacts, &self.desk, now);
         }
     }
 }
@@ -104,7 +116,13 @@ impl Processor for Doctor {
     }
 
     fn tick(&mut self, now: Millis, txn: &mut Txn) -> Result<(), Failure> {
-        let (status, meter) = (self.context.admin().status()?, &self.context.live.meter);
+        let (mut status, meter) = (self.context.admin().status()?, &self.context.live.meter);
+        let (cluster, mut speaks) = (self.context.live.cluster(), true);
+        if let Some(cluster) = cluster {
+            speaks = self.reflection.update(&**cluster, &self.desk);
+            status.health.retain(|health| health.worker.as_deref() == Some(cluster.worker()));
+            self.checks.buffers = self.context.folder.report().ok();
+        }
         if let Some(cause) = status.store_failure {
             return Err(cause.into());
         }
@@ -112,26 +130,32 @@ impl Processor for Doctor {
         let known =
             |checks: &Checks| (checks.hearts.len(), checks.hearts.values().map(|time| time / HOUR).sum::<i64>());
         let (before, quiet, mut records) = (known(&self.checks), self.checks.options.quiet.millis(), Vec::new());
-        for finding in self.checks.run(&status, meter.take_delays(), meter.take_hearts()) {
+        for mut finding in self.checks.run(&status, meter.take_delays(), meter.take_hearts()) {
+            let is_shared = SHARED.contains(&finding.check);
+            let is_unsaid = is_shared && !speaks;
+            if let Some(cluster) = cluster.filter(|_| !is_shared) {
+                finding.subject = format!("{} on {}", finding.subject, cluster.worker());
+            }
             let mut record = record(finding, &self.checks.options, now);
             let name = format!("{} {}", record.alert, record.key);
             let mut flaps = false;
             if let Some(old) = self.troubles.get_mut(&name) {
                 old.seen = Some(now);
-                if !old.is_over && (0..quiet.max(HOUR)).contains(&(now - old.record.raised_at.0)) {
+                let is_due = old.is_unsaid && speaks;
+                if !old.is_over && !is_due && (0..quiet.max(HOUR)).contains(&(now - old.record.raised_at.0)) {
                     continue;
                 }
                 (record.reminder, record.since) =
                     (!old.is_over, if old.is_over { record.since } else { old.record.since });
                 flaps = old.is_over || old.flaps;
             }
-            records.push(record.clone());
-            self.troubles.insert(name, Trouble { record, flaps, is_over: false, seen: Some(now) });
+            records.extend((!is_unsaid).then(|| record.clone()));
+            self.troubles.insert(name, Trouble { record, flaps, is_unsaid, is_over: false, seen: Some(now) });
         }
         for trouble in self.troubles.values_mut().filter(|trouble| !trouble.is_over) {
             let calm = if trouble.flaps { quiet.max(CALM) } else { CALM };
             trouble.is_over = trouble.seen.map_or(now - self.opened >= CALM_AFTER_START, |seen| now - seen >= calm);
-            if trouble.is_over {
+            if trouble.is_over && (speaks || !trouble.is_unsaid) {
                 let (summary, notify) =
                     (format!("over now (was: {})", trouble.record.summary), self.checks.options.notify.to_vec());
                 let ended = Record {
@@ -152,6 +176,13 @@ impl Processor for Doctor {
         }
         if !records.is_empty() {
             txn.put(TROUBLES, serde_json::to_vec(&self.troubles)?);
+        }
+        // The outbox lies beyond Kafka, so that would be the last to tell of an outage.
+        let is_urgent = |record: &&Record| {
+            record.state != State::Resolved && !self.desk.is_silenced(&record.alert, &record.key, now)
+        };
+        for record in records.iter().filter(is_urgent).filter(|_| cluster.is_some_and(|cluster| cluster.is_cut_off())) {
+            send_past_outbox(record.clone(), &self.contacts, &self.desk, now);
         }
         write_json(txn, ALERTS, &records, now)
     }

@@ -58,6 +58,8 @@ pub(super) struct Papers {
     /// By recipient, when all that it has been sent will no longer count against its pace.
     pub rested: BTreeMap<u64, Millis>,
     pub waiting: usize,
+    /// In a cluster, how many tasks of the outbox this worker has.
+    pub keepers: usize,
 }
 
 impl Papers {
@@ -125,6 +127,10 @@ impl Desk {
 
     pub(crate) fn is_silenced(&self, alert: &str, key: &str, now: Millis) -> bool {
         self.0.lock().silences.values().any(|silence| silence.covers(alert, key, now))
+    }
+
+    pub(crate) fn set_contacts(&self, contacts: Arc<Contacts>) {
+        self.0.lock().contacts = contacts;
     }
 
     pub fn silences(&self) -> Vec<Silence> {

@@ -20,7 +20,7 @@ use utoipa::ToSchema;
 pub use self::channel::{Channel, channel_schema};
 pub use self::contact::{ContactOptions, Contacts};
 pub use self::desk::{Active, Desk, Silence};
-pub use self::outbox::OutboxPlan;
+pub use self::outbox::{OutboxPlan, Reflection};
 use crate::Time;
 
 /// Why a message was not taken.

@@ -283,9 +283,9 @@ impl Rule {
             description: options.description,
             samples: options.samples.unwrap_or(5) as usize,
             max_keys: options.max_keys.unwrap_or(10_000) as usize,
-            subject: digest(&format!("{counted}{kind:?}")),
-            limits: digest(&written(&["window", "threshold", "ratio", "spike", "baseline", "silence"])),
-            fingerprint: digest(&gathered.terms.iter().fold(entry.fingerprint(), |all, term| all + "\n" + &term.text)),
+            subject: digest(format!("{counted}{kind:?}")),
+            limits: digest(written(&["window", "threshold", "ratio", "spike", "baseline", "silence"])),
+            fingerprint: digest(gathered.terms.iter().fold(entry.fingerprint(), |all, term| all + "\n" + &term.text)),
             regexes: gathered
                 .terms
                 .iter()

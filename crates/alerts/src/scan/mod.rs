@@ -1,7 +1,9 @@
 //! Matching all the rules of a topic against a batch.
 
 mod found;
+mod grams;
 mod keywords;
+mod part;
 mod sieve;
 mod tide;
 
@@ -15,6 +17,7 @@ use millrace_rules::Matcher;
 use self::found::Gatherer;
 pub use self::found::{BETWEEN, ENTRY, Found, Group, Hit};
 use self::keywords::{Keywords, TermId};
+pub use self::part::Part;
 use self::tide::bounded;
 pub use self::tide::{JUMP, SKEW, Tide, Tides};
 use crate::rule::{Role, Trigger};

@@ -3,7 +3,7 @@
 //! The rules share its position. One that joins later has an offset of its own until the two meet: ahead of the
 //! stage if it starts at the end of the topic, and behind it if it starts at the beginning.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,7 +55,10 @@ struct Matching {
     inputs: BTreeMap<(u32, bool), Tides>,
     has_silence: bool,
     appetite: usize,
-    out: EventsBuilder,
+    /// For each partition of `_matches`.
+    out: Vec<EventsBuilder>,
+    /// The positions of the rules.
+    by_name: HashMap<String, usize>,
 }
 
 impl ProcessorPlan for MatchingPlan {
@@ -65,10 +68,9 @@ impl ProcessorPlan for MatchingPlan {
         let incarnation = topic.map_or(0, |topic| topic.incarnation);
         let stored: Option<(u64, BTreeMap<String, Joined>)> =
             state.get(JOINED).map(|bytes| postcard::from_bytes(bytes)).transpose()?;
-        // One task follows all the partitions that Kafka assigns.
-        let is_own = |partition: &u32| {
-            *partition == context.partition || topic.is_some_and(|topic| topic.store == StoreKind::Kafka)
-        };
+        // Outside a cluster, one task follows all the partitions that Kafka assigns.
+        let has_all = context.generation.is_none() && topic.is_some_and(|topic| topic.store == StoreKind::Kafka);
+        let is_own = |partition: &u32| has_all || *partition == context.partition;
         let partitions =
             || (0..).zip(topic.iter().flat_map(|topic| &topic.partitions)).filter(|(partition, _)| is_own(partition));
         let join = |rule: &Arc<crate::Rule>| {
@@ -104,7 +106,8 @@ impl ProcessorPlan for MatchingPlan {
             inputs: BTreeMap::new(),
             has_silence: self.set.rules.iter().any(|rule| matches!(rule.trigger, Trigger::Silence(_))),
             appetite: 1,
-            out: EventsBuilder::default(),
+            out: (0..super::partitions(&context)?).map(|_| EventsBuilder::default()).collect(),
+            by_name: self.set.rules.iter().map(|rule| rule.name.clone()).zip(0..).collect(),
             context,
         }))
     }
@@ -116,7 +119,8 @@ impl Matching {
         let (now, partition) = (self.context.clock.now(), delivery.origin.partition);
         match &delivery.batch {
             Batch::Control(Control::Heartbeat { namespace, .. }) if self.has_silence && !is_replay => {
-                self.out.push(&postcard::to_stdvec(&Message::Heartbeat(namespace.host().to_owned()))?, now);
+                let message = postcard::to_stdvec(&Message::Heartbeat(namespace.host().to_owned()))?;
+                self.out.iter_mut().for_each(|out| out.push(&message, now));
                 return Ok(0);
             }
             // A dead letter that is sent again has been seen before.
@@ -133,8 +137,12 @@ impl Matching {
         let leaps = told_at > 0 && (high - told_high) - (now - told_at) > LEAP;
         if leaps || told_at == 0 || !scanned.found.hits.is_empty() || (self.has_silence && now - told_at > LEAP) {
             tide.told = (high, now);
-            let matches = Matches { topic: self.topic.clone(), input, high, leaps, is_replay, found: scanned.found };
-            self.out.push(&postcard::to_stdvec(&Message::Matches(matches))?, now);
+            let rule = |name: &str| self.by_name.get(name).map(|at| &*self.scanner.set.rules[*at]);
+            // A partition that gets no match still hears how far the input has come.
+            for (found, out) in scanned.found.divide(self.out.len() as u32, rule).into_iter().zip(&mut self.out) {
+                let matches = Matches { topic: self.topic.clone(), input, high, leaps, is_replay, found };
+                out.push(&postcard::to_stdvec(&Message::Matches(matches))?, now);
+            }
         }
         Ok(scanned.matched)
     }
@@ -201,8 +209,9 @@ impl Processor for Matching {
         }
         // Many rules that all match can write far more than was read.
         let read: usize = deliveries.iter().map(|delivery| delivery.bytes).sum();
+        let written: usize = self.out.iter().map(EventsBuilder::bytes).sum();
         self.appetite =
-            read.saturating_mul(OUTPUT_BYTES / self.out.bytes().max(1)).min(self.appetite.max(read).saturating_mul(4));
+            read.saturating_mul(OUTPUT_BYTES / written.max(1)).min(self.appetite.max(read).saturating_mul(4));
         Ok(())
     }
 
@@ -214,8 +223,8 @@ impl Processor for Matching {
                 postcard::to_stdvec(&(self.incarnation, names.zip(&self.joined).collect::<BTreeMap<_, _>>()))?,
             );
         }
-        if !self.out.is_empty() {
-            txn.write(MATCHES, 0, &Batch::Events(self.out.finish(Arc::default())))?;
+        for (out, partition) in self.out.iter_mut().zip(0..).filter(|(out, _)| !out.is_empty()) {
+            txn.write(MATCHES, partition, &Batch::Events(out.finish(Arc::default())))?;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use millrace_runtime::stage::{Context, Delivery, Failure, Processor, ProcessorPl
 
 use super::{Matches, Message};
 use crate::record::write_json;
-use crate::scan::SKEW;
+use crate::scan::{Group, Part, SKEW};
 use crate::watch::Watch;
 use crate::{Desk, Rule, stage_of};
 
@@ -38,7 +38,10 @@ struct Windows {
 
 impl ProcessorPlan for WindowsPlan {
     fn open(&self, context: Context, state: State) -> Result<Box<dyn Processor>, Failure> {
-        let mut watch = Watch::restore(&self.rules, &state, context.live.started(), context.clock.now())?;
+        let part = Part { number: context.partition, of: super::partitions(&context)? };
+        // A task that has just moved here has not been listening since the process began.
+        let started = if context.generation.is_some() { context.clock.now() } else { context.live.started() };
+        let mut watch = Watch::restore(&self.rules, part, &state, started, context.clock.now())?;
         watch.desk = Some(self.desk.clone());
         let readers = self.readers.iter().map(|(topic, rules)| (stage_of(topic), rules.clone())).collect();
         Ok(Box::new(Windows { context, watch, readers, replayed: vec![0; self.rules.len()] }))
@@ -49,7 +52,10 @@ impl Windows {
     fn take(&mut self, matches: &Matches, now: Millis) {
         let Matches { topic, input, is_replay, found, .. } = matches;
         self.readers.get(&stage_of(topic)).into_iter().flatten().for_each(|at| self.watch.rules[*at].fed_at = now);
-        let rules: Vec<_> = found.groups.iter().map(|group| self.watch.find(&group.rule, group.subject)).collect();
+        // What a single node had matched before it joined a cluster comes to every partition.
+        let find =
+            |group: &Group| self.watch.find(&group.rule, group.subject).filter(|at| self.watch.owns(*at, &group.key));
+        let rules: Vec<_> = found.groups.iter().map(find).collect();
         for at in rules.iter().flatten().filter(|_| *is_replay) {
             (self.replayed[*at], self.watch.rules[*at].beat) = (now, 0);
         }

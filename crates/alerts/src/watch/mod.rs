@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use self::key::{Key, News, Now, Terms};
 use crate::rule::Trigger;
-use crate::scan::{BETWEEN, ENTRY, Hit};
+use crate::scan::{BETWEEN, ENTRY, Hit, Part};
 use crate::{Desk, Record, Rule, Time};
 
 /// Of all rules together.
@@ -62,6 +62,8 @@ pub struct Watch {
     is_replay: bool,
     /// For the silences.
     pub desk: Option<Desk>,
+    /// The keys that are its own.
+    part: Part,
     by_name: HashMap<String, usize>,
     started: Millis,
     highs: BTreeMap<u64, Millis>,
@@ -103,8 +105,15 @@ impl Watch {
         watch
     }
 
-    pub fn restore(rules: &[Arc<Rule>], stored: &Stored, started: Millis, clock: Millis) -> Result<Self, Failure> {
-        let (mut watch, mut before) = (Self::new(rules, started, clock), HashMap::<&str, Identity>::new());
+    pub fn restore(
+        rules: &[Arc<Rule>],
+        part: Part,
+        stored: &Stored,
+        started: Millis,
+        clock: Millis,
+    ) -> Result<Self, Failure> {
+        let (mut watch, mut before) =
+            (Self { part, ..Self::new(rules, started, clock) }, HashMap::<&str, Identity>::new());
         let under = |prefix: &'static str| {
             stored
                 .iter()
@@ -128,6 +137,11 @@ impl Watch {
                 let rule = &watch.rules[*at].rule;
                 rule.subject == old.subject && (rule.limits == old.limits || is_critical || !key.has_fired())
             });
+            // Each partition inherits all the keys of a single node.
+            if kept.is_some_and(|(at, _)| !watch.owns(at, id) && !id.starts_with(OTHER)) {
+                watch.edits.push((whole.clone(), None));
+                continue;
+            }
             let is_renamed = found.is_some_and(|at| watch.rules[at].rule.name != name);
             if kept.is_none() || is_renamed {
                 watch.edits.push((whole.clone(), None));
@@ -148,7 +162,8 @@ impl Watch {
     fn expect_lines(&mut self, clock: Millis) {
         for at in 0..self.rules.len() {
             let Watched { rule, keys, .. } = &self.rules[at];
-            if matches!(rule.trigger, Trigger::Silence(_)) && rule.group_by.is_empty() && !keys.contains_key("") {
+            let is_missing = rule.group_by.is_empty() && !keys.contains_key("") && self.owns(at, "");
+            if matches!(rule.trigger, Trigger::Silence(_)) && is_missing {
                 self.insert(at, "", Key::new(clock), clock);
             }
         }
@@ -166,6 +181,10 @@ impl Watch {
     /// The position of a rule, unless it has been removed or now counts something else.
     pub fn find(&self, name: &str, subject: u64) -> Option<usize> {
         self.by_name.get(name).copied().filter(|at| self.rules[*at].rule.subject == subject)
+    }
+
+    pub fn owns(&self, at: usize, id: &str) -> bool {
+        self.part.owns(&self.rules[at].rule, id)
     }
 
     pub fn take(&mut self, at: usize, id: &str, hit: &Hit, input: u64, clock: Millis) {

@@ -52,8 +52,10 @@ impl Live {
     }
 
     fn restart(&mut self) {
-        (self.watch, self.tides) =
-            (Watch::restore(&self.rules, &self.stored, self.clock, self.clock).unwrap(), Tides::new(1));
+        (self.watch, self.tides) = (
+            Watch::restore(&self.rules, Default::default(), &self.stored, self.clock, self.clock).unwrap(),
+            Tides::new(1),
+        );
     }
 
     fn feed(&mut self, lines: &[Line]) -> Vec<Record> {

@@ -28,20 +28,30 @@ struct FilesPlan {
 }
 
 impl SinkPlan for FilesPlan {
-    fn open(&self, context: Context, state: State, checkpoint: Checkpoint) -> Result<Box<dyn Sink>, Failure> {
+    fn open(&self, context: Context, mut state: State, checkpoint: Checkpoint) -> Result<Box<dyn Sink>, Failure> {
+        for (key, file) in state.extract_if(.., |_, _| context.generation.is_some()) {
+            if !self.finish_left(&context, &file).unwrap_or(false) {
+                context.leave_open(&file)?;
+            }
+            checkpoint.save(&key, None)?;
+        }
         let (paths, save) =
             (self.paths.on_this_machine(), Arc::new(move |key: &[u8], state| checkpoint.save(key, state)));
         let (root, is_text) = (paths.root(), self.container.is_none() && !self.encoder.omits_newline);
         let buckets = Buckets::open(
             context.fs.clone(),
             self.layout.clone(),
-            (&root, paths.is_plain()),
+            (&root, paths.is_plain(), context.generation),
             (paths.max_open, is_text),
             &state,
             save,
         )?;
         let (encoder, container) = (self.encoder.clone(), self.container.clone());
         Ok(Box::new(FilesSink { buckets, paths, encoder, container, context }))
+    }
+
+    fn finish_left(&self, context: &Context, file: &[u8]) -> Result<bool, Failure> {
+        self.layout.finish_left(context.fs.clone(), file)
     }
 
     fn paths(&self) -> Vec<PathBuf> {

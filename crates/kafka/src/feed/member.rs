@@ -82,6 +82,7 @@ impl Member {
             if position.offset < start {
                 let (topic, partition) = key;
                 slots.add(Chunk {
+                    had: Vec::new(),
                     topic,
                     partition,
                     first: position.offset,

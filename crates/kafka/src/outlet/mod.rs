@@ -17,7 +17,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset};
 
-use self::receipts::Receipts;
+pub use self::receipts::Receipts;
 pub use self::records::{Draft, Fate, Records};
 use crate::client::{self, PATIENCE, Watch, await_partitions, count_partitions};
 use crate::offsets::list;
@@ -84,6 +84,13 @@ fn connect(config: &ClientConfig) -> Result<ThreadedProducer<Receipts>, Failure>
         })?;
     }
     Ok(producer)
+}
+
+/// Ends a wave's lingering. One that leaves in pieces has the client spin until the first piece is answered.
+#[expect(unsafe_code, reason = "the safe `flush` polls in steps of 100 ms; docs/performance.md has the gain")]
+pub fn hurry(producer: &ThreadedProducer<Receipts>) {
+    // SAFETY: the handle is the producer's own, which outlives the call, and any thread may call this function.
+    unsafe { rdkafka::bindings::rd_kafka_flush(producer.client().native_ptr(), 100) };
 }
 
 impl Outlet {
@@ -226,9 +233,9 @@ impl Outlet {
                 break;
             }
         }
-        self.hurry();
+        hurry(&self.producer);
         let heard = self.producer.context().take(count);
-        heard.acknowledged.iter().for_each(|index| self.records.list[*index].fate = Fate::Acknowledged);
+        heard.acknowledged.iter().for_each(|(index, _)| self.records.list[*index].fate = Fate::Acknowledged);
         self.ends.extend(heard.ends);
         if heard.acknowledged.len() == count {
             self.wave_bytes = self.wave_bytes.max(2 * bytes).min(WAVE_BYTES_MAX);
@@ -255,13 +262,6 @@ impl Outlet {
         }
         self.reconnect()?;
         Ok((count == 1).then_some(Code::MessageSizeTooLarge))
-    }
-
-    /// Ends the wave's lingering. One that leaves in pieces has the client spin until the first piece is answered.
-    #[expect(unsafe_code, reason = "the safe `flush` polls in steps of 100 ms; docs/performance.md has the gain")]
-    fn hurry(&self) {
-        // SAFETY: the handle is the producer's own, which outlives the call, and any thread may call this function.
-        unsafe { rdkafka::bindings::rd_kafka_flush(self.producer.client().native_ptr(), 100) };
     }
 
     /// Goes on without idempotence where that is what the cluster refuses, as an old one does. All else is a failure.

@@ -13,7 +13,8 @@ use crate::client::{PATIENCE, Watch};
 
 #[derive(Default)]
 pub struct Heard {
-    pub acknowledged: Vec<usize>,
+    /// Each with the offset after it.
+    pub acknowledged: Vec<(usize, u64)>,
     pub failed: Vec<(usize, Code)>,
     /// By partition, the offset after the last record that was written there.
     pub ends: BTreeMap<u32, u64>,
@@ -71,8 +72,9 @@ impl ProducerContext for Receipts {
         let mut heard = self.heard.lock();
         match result {
             Ok(message) => {
-                heard.acknowledged.push(index);
-                heard.ends.insert(message.partition() as u32, (message.offset() + 1).max(0) as u64);
+                let end = (message.offset() + 1).max(0) as u64;
+                heard.acknowledged.push((index, end));
+                heard.ends.insert(message.partition() as u32, end);
             }
             Err((error, _)) => heard.failed.push((index, error.rdkafka_error_code().unwrap_or(Code::Unknown))),
         }

@@ -53,7 +53,11 @@ impl SinkType for KafkaSink {
 
 impl KafkaSink {
     fn outlet(&self, progress: &Progress, context: &Context) -> Result<Outlet, Failure> {
-        let id = self.options.transactional_id.clone().unwrap_or_else(|| format!("millrace-{:016x}", progress.id));
+        let id = match &self.options.transactional_id {
+            Some(id) if context.generation.is_none() => id.clone(),
+            // In a cluster, each partition has a producer of its own.
+            start => format!("{}-{:016x}", start.as_deref().unwrap_or("millrace"), progress.id),
+        };
         match Outlet::open(&self.cluster, (self.options.transactions != Some(false)).then_some(&id)) {
             Err(failure)
                 if failure.is::<NoTransactions>()

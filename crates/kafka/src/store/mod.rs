@@ -13,15 +13,15 @@ use std::sync::Arc;
 use millrace_model::options::Invalid;
 use millrace_runtime::stage::Failure;
 use millrace_topics::{
-    Claim, CommitError, Cursor, Delivery, Embedded, Gap, Layout, Place, Report, Restored, Role, State, Store,
-    StoreError, StoreKind, TaskId, TopicConfig, Txn, Verified, Waker,
+    Claim, CommitError, Cursor, Delivery, Embedded, Layout, Place, Report, Restored, Role, State, Store, StoreError,
+    StoreKind, TaskId, TopicConfig, Txn, Verified, Waker,
 };
 use parking_lot::{Mutex, RwLock};
 
 use self::commit::{HIDDEN, Outlets, position_prefix};
 use self::read::RemoteCursor;
-use self::topic::{Readers, Remote};
-use crate::decode::Content;
+use self::topic::Readers;
+pub use self::topic::Remote;
 use crate::feed::{Feed, Slots, Topics};
 use crate::offsets::{self, Position};
 use crate::properties::{self, Side};
@@ -306,25 +306,7 @@ impl Store for WithKafka {
 
     fn verify(&self, topic: &str) -> Result<Verified, StoreError> {
         let Some(remote) = self.remote(topic) else { return self.folder.verify(topic) };
-        remote.ready().map_err(failed)?;
-        let (mut verified, partitions) = (Verified::default(), remote.bounds.lock().len() as u32);
-        for partition in 0..partitions {
-            let count = |chunk: crate::decode::Chunk| {
-                if let Content::Batch(batch) = chunk.content {
-                    (verified.batches, verified.items) = (verified.batches + 1, verified.items + batch.items() as u64);
-                } else {
-                    verified.gaps.push(Gap {
-                        partition,
-                        from: chunk.first,
-                        to: chunk.next,
-                        items: chunk.next - chunk.first,
-                    });
-                }
-                verified.gaps.len() < 1000
-            };
-            remote.scan(partition, 0, count).map_err(failed)?;
-        }
-        Ok(verified)
+        remote.verify().map_err(failed)
     }
 
     fn forget(&self, name: &str) -> Result<(), StoreError> {

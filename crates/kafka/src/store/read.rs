@@ -7,7 +7,7 @@ use millrace_log::Mark;
 use millrace_model::{Batch, DEAD, Origin};
 use millrace_runtime::DeadLetters;
 use millrace_runtime::stage::Failure;
-use millrace_topics::{Claim, Cursor, Delivery, Lease, Place, StoreError, Txn};
+use millrace_topics::{Claim, Cursor, Delivery, Gap, Lease, Place, StoreError, Txn, Verified};
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
@@ -129,6 +129,28 @@ impl Remote {
             false
         })?;
         Ok(found)
+    }
+
+    pub fn verify(&self) -> Result<Verified, Failure> {
+        self.ready()?;
+        let (mut verified, partitions) = (Verified::default(), self.bounds.lock().len() as u32);
+        for partition in 0..partitions {
+            let count = |chunk: Chunk| {
+                if let Content::Batch(batch) = chunk.content {
+                    (verified.batches, verified.items) = (verified.batches + 1, verified.items + batch.items() as u64);
+                } else {
+                    verified.gaps.push(Gap {
+                        partition,
+                        from: chunk.first,
+                        to: chunk.next,
+                        items: chunk.next - chunk.first,
+                    });
+                }
+                verified.gaps.len() < 1000
+            };
+            self.scan(partition, 0, count)?;
+        }
+        Ok(verified)
     }
 
     /// A record that cannot be decoded is shown as it is.

@@ -94,8 +94,8 @@ impl Remote {
     pub fn new(name: &str, incarnation: u64, config: TopicConfig) -> Self {
         let (cluster, name) =
             (config.kafka.clone().unwrap_or_default(), config.remote.topic.as_deref().unwrap_or(name).to_owned());
-        let nobody =
-            Group { cluster: cluster.clone(), id: format!("millrace.{name}"), start: Start::Earliest, former: None };
+        let id = config.remote.group.as_ref().map_or_else(|| format!("millrace.{name}"), String::clone);
+        let nobody = Group { cluster: cluster.clone(), id, start: Start::Earliest, former: None };
         let ((readers, bounds, answered), nobody) = (Default::default(), Readers::new(nobody, &config));
         Self { incarnation, config, cluster, name, readers, bounds, answered, nobody }
     }

@@ -1,10 +1,9 @@
 //! Batches as the records of a topic in Kafka.
 
 use std::fmt::Write as _;
-use std::sync::Arc;
 
 use millrace_codecs::{flume, json};
-use millrace_model::{Batch, Event, EventBatch, EventsBuilder};
+use millrace_model::{Batch, Event, EventsBuilder};
 use millrace_runtime::output::as_events;
 use millrace_runtime::stage::Failure;
 use millrace_topics::{RemoteFormat, Write};
@@ -12,7 +11,7 @@ use millrace_topics::{RemoteFormat, Write};
 use super::topic::Remote;
 use crate::outlet::{Draft, Outlet};
 use crate::sink::{no_partition, no_topic};
-use crate::tag::{self, Common, Kind, Tag};
+use crate::tag::{self, Common, Kind, Tag, as_records};
 
 /// Gathers what Kafka refuses, as dead letters.
 pub struct Refused<'a> {
@@ -25,19 +24,6 @@ impl Refused<'_> {
         let headers = event.headers().chain([("dead.stage", self.stage), ("dead.reason", reason)]);
         self.letters.push_full(event.body, event.time, event.key, headers);
     }
-}
-
-/// A batch with an event for each record.
-fn as_records(batch: &Batch) -> Result<(Kind, EventBatch), Failure> {
-    Ok(match batch {
-        Batch::Events(events) => (Kind::Event, events.clone()),
-        Batch::Rows(rows) => (Kind::Rows, rows.to_record()?),
-        Batch::Control(control) => {
-            let mut one = EventsBuilder::default();
-            one.push(&serde_json::to_vec(control)?, 0);
-            (Kind::Control, one.finish(Arc::default()))
-        }
-    })
 }
 
 impl Remote {
@@ -77,8 +63,7 @@ impl Remote {
                 continue;
             }
             let shared = events.shared();
-            let (zone, only_for, origin) = (shared.zone.clone(), shared.only_for.clone(), shared.origin);
-            let common = serde_json::to_string(&Common { kind, shared: shared.headers.len(), zone, only_for, origin })?;
+            let common = serde_json::to_string(&Common::of(kind, shared))?;
             for (index, event) in events.iter().enumerate() {
                 let chosen = options.partition_header.as_deref().and_then(|name| event.header(name));
                 let number = chosen.and_then(|text| text.trim().parse().ok().filter(|partition| *partition < count));

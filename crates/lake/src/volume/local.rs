@@ -44,6 +44,11 @@ impl Local {
         Ok(Created::File(Box::new(OpenFile(file, path.to_owned(), self.0.clone()))))
     }
 
+    /// Whether no task has a file open. `None` if it is not there.
+    pub(super) fn is_free(&self, path: &Path) -> Result<Option<bool>, Failure> {
+        Ok(if_exists(self.0.open(path, Open::Write))?.map(|file| file.try_lock()))
+    }
+
     /// Cuts a file to its committed length. `None` if it is gone, or was removed for holding nothing of ours.
     pub(super) fn cut(&self, path: &Path, len: Option<u64>) -> Result<Option<Settled>, Failure> {
         let found = match self.0.stat(path) {
@@ -86,6 +91,11 @@ impl Volume for Local {
             }
         }
         Ok(())
+    }
+
+    fn can_settle(&self, record: &Record) -> Result<bool, Failure> {
+        let is_done = || record.len.is_none() || self.0.stat(record.name(0).as_ref()).is_ok();
+        Ok(self.is_free(record.open.as_ref())?.unwrap_or_else(is_done))
     }
 
     fn settle(&self, record: &Record) -> Result<Settled, Failure> {

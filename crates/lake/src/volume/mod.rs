@@ -85,6 +85,11 @@ pub trait Volume: Send + Sync {
     /// Gives a file that has just been closed its final name, and never that of another.
     fn finish(&self, record: &Record) -> Result<(), Failure>;
 
+    /// In a cluster, whether this worker can settle a file now. It may lie on another's disk, or in a paused task's hands.
+    fn can_settle(&self, _record: &Record) -> Result<bool, Failure> {
+        Ok(true)
+    }
+
     /// Cuts a file that was left open to its committed length, and finishes it. It may have been finished already.
     fn settle(&self, record: &Record) -> Result<Settled, Failure>;
 }

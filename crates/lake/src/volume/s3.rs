@@ -180,6 +180,14 @@ impl Volume for Bucket {
         Ok(self.local.0.remove(&staged)?)
     }
 
+    fn can_settle(&self, record: &Record) -> Result<bool, Failure> {
+        match self.local.is_free(&self.staged(record))? {
+            Some(is_free) => Ok(is_free),
+            None if record.len.is_none() => Ok(true),
+            None => Ok(millrace_net::runtime()?.block_on(self.store.head(&key(record)?)).is_ok()),
+        }
+    }
+
     fn settle(&self, record: &Record) -> Result<Settled, Failure> {
         let cut = self.local.cut(&self.staged(record), record.len)?;
         cut.map_or(Ok(Settled::Done), |settled| self.finish(record).map(|()| settled))

@@ -16,8 +16,8 @@ const PASSWORD: &str = "correct horse";
 fn least_role(method: &str, path: &str) -> Option<&'static str> {
     let first = path.trim_start_matches("/api/v1").split('/').nth(1).unwrap();
     match (method, first) {
-        ("GET", "healthz" | "readyz" | "openapi.json" | "sign-in") | ("POST", "session") => None,
-        (_, "users" | "audit" | "removed") => Some("admin"),
+        ("GET", "healthz" | "readyz" | "openapi.json" | "sign-in") | ("POST", "session" | "agent") => None,
+        (_, "users" | "audit" | "removed" | "enrolments") | ("PUT" | "DELETE", "agents" | "labels") => Some("admin"),
         ("GET", _) | (_, "session" | "tokens") => Some("viewer"),
         _ => Some("editor"),
     }

@@ -13,7 +13,7 @@ use millrace_topics::{
 
 use super::{Answer, Refusal, Reply, Request, Status};
 use crate::stage::Failure;
-use crate::{Labels, Live, Monitor};
+use crate::{Labels, Live};
 
 /// How long a request waits for room in a topic.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -80,23 +80,24 @@ impl Admin {
     pub fn status(&self) -> Result<Status, Failure> {
         let report = self.store.report();
         let (now, pid) = (self.clock.now(), self.live.as_ref().map(|_| std::process::id()));
-        let Some(live) = self.live.as_ref().map(|live| live.facts.lock()) else {
-            return Ok(Status {
-                pid,
-                now,
-                report: report?,
-                health: Vec::new(),
-                refused_reload: None,
-                store_failure: None,
-                faults: Vec::new(),
-            });
-        };
-        // When the folder is failing, the stages' health is what a person most needs.
-        let store_failure = report.as_ref().err().map(ToString::to_string).or(live.store_failure.clone());
-        let (health, refused_reload) =
-            (live.monitors.iter().map(Monitor::health).collect(), live.refused_reload.clone());
-        let faults = live.faults.values().cloned().collect();
-        Ok(Status { pid, now, report: report.unwrap_or_default(), health, refused_reload, store_failure, faults })
+        let Some(live) = &self.live else { return Ok(Status { now, report: report?, ..Status::default() }) };
+        let (mut health, mut workers) = (live.health(), live.cluster().map(|own| own.workers()).unwrap_or_default());
+        for worker in &mut workers {
+            health.extend(std::mem::take(&mut worker.health).into_iter().filter(|_| !worker.is_this));
+        }
+        let live = live.facts.lock();
+        Ok(Status {
+            pid,
+            now,
+            // When the folder is failing, the stages' health is what a person most needs.
+            store_failure: report.as_ref().err().map(ToString::to_string).or(live.store_failure.clone()),
+            report: report.unwrap_or_default(),
+            health,
+            refused_reload: live.refused_reload.clone(),
+            faults: live.faults.values().cloned().collect(),
+            workers,
+            silent_agents: live.silent_agents.clone(),
+        })
     }
 
     pub fn handle(&self, request: Request, data: &[u8]) -> Answer {

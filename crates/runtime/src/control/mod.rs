@@ -4,6 +4,8 @@ mod admin;
 mod resend;
 mod socket;
 
+use std::collections::BTreeMap;
+
 use millrace_codecs::Format;
 use millrace_model::Millis;
 use millrace_topics::{Place, Report, StageLedger, Verified};
@@ -13,6 +15,7 @@ pub use self::admin::Admin;
 pub use self::resend::Resent;
 pub use self::socket::{Handler, Server, call};
 use crate::Health;
+use crate::cluster::{Presence, Worker};
 
 /// How long a source may wait before that counts as a problem.
 const WAIT_TOLERATED: Millis = 60_000;
@@ -86,7 +89,7 @@ pub struct Refusal {
     pub message: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Status {
     /// The process that runs the pipeline, if one does.
     pub pid: Option<u32>,
@@ -100,6 +103,12 @@ pub struct Status {
     /// What is wrong outside the stages.
     #[serde(default)]
     pub faults: Vec<String>,
+    /// In a cluster, all its workers. Their tasks are among `health`.
+    #[serde(default)]
+    pub workers: Vec<Worker>,
+    /// The enrolled agents that are no longer heard from, each with since when.
+    #[serde(default)]
+    pub silent_agents: BTreeMap<String, Millis>,
 }
 
 impl Status {
@@ -110,6 +119,7 @@ impl Status {
             () if stage.removed => "removed",
             () if tasks().any(|health| health.failing.is_some()) => "failing",
             () if tasks().any(|health| health.waiting.is_some()) => "waiting",
+            () if tasks().next().is_none() && !self.workers.is_empty() => "waiting",
             () if tasks().next().is_none() || self.pid.is_none() => "stopped",
             () if tasks().all(|health| health.finished) => "finished",
             () => "running",
@@ -121,8 +131,12 @@ impl Status {
         let mut problems: Vec<String> =
             self.store_failure.iter().map(|cause| format!("the data folder is failing: {cause}")).collect();
         problems.extend(self.faults.iter().cloned());
+        problems.extend(self.absent().map(|(kind, name, why)| format!("{kind} {name}: {why}")));
+        for worker in self.workers.iter().filter(|worker| !worker.is_this) {
+            problems.extend(worker.faults.iter().map(|fault| format!("worker {}: {fault}", worker.name)));
+        }
         for health in &self.health {
-            let stage = &health.stage;
+            let stage = health.title();
             problems.extend(
                 health
                     .failing
@@ -145,6 +159,27 @@ impl Status {
         problems
     }
 
+    /// Each `worker` and each `agent` that is no longer heard from, with its name and what to say of it.
+    pub fn absent(&self) -> impl Iterator<Item = (&'static str, &str, String)> {
+        let workers = self.workers.iter().filter(|worker| worker.presence == Presence::Lost).map(|worker| {
+            let Worker { name, heard, buffered, .. } = worker;
+            let why = format!(
+                "it has not been heard from for {}, and had {buffered} events on its disk; if it is gone for good, \
+                 run `millrace topic forget worker:{name}`",
+                self.age(*heard)
+            );
+            ("worker", &**name, why)
+        });
+        let agents = self.silent_agents.iter().map(|(name, since)| {
+            (
+                "agent",
+                &**name,
+                format!("it has not reported for {}; if it is gone for good, remove it", self.age(*since)),
+            )
+        });
+        workers.chain(agents)
+    }
+
     /// A line for each stage that has events on this machine alone, among the removed stages or the others.
     fn staged(&self, removed: bool) -> impl Iterator<Item = String> {
         let is_removed = |stage: &str| self.report.stage(stage).is_none_or(|ledger| ledger.removed);
@@ -160,8 +195,17 @@ impl Status {
     /// What a person should know, a line each.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
+        for Worker { name, differs_in, presence, buffered, .. } in &self.workers {
+            if !differs_in.is_empty() {
+                warnings.push(format!("worker {name} runs {} with other options than this one", differs_in.join(", ")));
+            } else if *presence == Presence::Left && *buffered > 0 {
+                warnings.push(format!(
+                    "worker {name} was stopped with {buffered} events on its disk that are not in Kafka"
+                ));
+            }
+        }
         for health in &self.health {
-            let stage = &health.stage;
+            let stage = health.title();
             let waiting = health.waiting.iter().filter(|trouble| self.now - trouble.since < WAIT_TOLERATED);
             warnings.extend(
                 waiting.map(|trouble| format!("{stage} is waiting ({}): {}", self.age(trouble.since), trouble.cause)),
@@ -208,15 +252,7 @@ mod tests {
     fn a_wait_is_a_warning_until_it_has_lasted_a_minute() {
         let waiting = Some(Trouble { since: 0, cause: "the disk is full".to_owned() });
         let health = vec![Health { stage: "source:app".to_owned(), waiting, ..Health::default() }];
-        let mut status = Status {
-            pid: Some(1),
-            now: 59_999,
-            report: Report::default(),
-            health,
-            refused_reload: None,
-            store_failure: None,
-            faults: Vec::new(),
-        };
+        let mut status = Status { pid: Some(1), now: 59_999, health, ..Status::default() };
         assert_eq!((status.problems().len(), status.warnings().len()), (0, 1));
         status.now = 60_000;
         assert_eq!(

@@ -10,6 +10,7 @@ use millrace_topics::{Reader, StoreKind, TopicConfig};
 
 use super::common::TableOptions;
 use super::{Kind, Made, Plan, Planner, Stage};
+use crate::cluster::SHIP;
 use crate::registry::{AnyTable, Registry};
 use crate::stage::Content;
 
@@ -85,9 +86,12 @@ impl<'a> Builder<'a> {
             let config = self.plan.layout.topics.entry(name.to_owned()).or_default();
             (config.retention, config.max_size) =
                 (config.retention.or(default.retention), config.max_size.or(default.max_size));
-            config.is_internal = true;
+            (config.is_internal, config.is_keyed) = (true, default.is_keyed);
+            let may_divide = config.is_keyed && pipeline.cluster.is_some();
             self.reserved.push(name);
-            if (config.store != StoreKind::Disk || config.partitions() != 1 || config.capacity.is_some())
+            if (config.store != StoreKind::Disk
+                || (config.partitions() != 1 && !may_divide)
+                || config.capacity.is_some())
                 && let Some(entry) = pipeline.topics.iter().find(|entry| entry.name == name)
             {
                 let message = format!("`{name}` is one partition on disk, with no `capacity`");
@@ -131,7 +135,9 @@ impl<'a> Builder<'a> {
 
     pub fn add_stage(&mut self, name: String, fingerprint: String, kind: Kind) {
         self.plan.layout.stages.push(name.clone());
-        self.plan.stages.push(Arc::new(Stage { name, fingerprint, kind }));
+        let reads = matches!(kind, Kind::Processor { input: Some(_), .. } | Kind::Sink { .. });
+        let is_shared = self.pipeline.cluster.is_some() && reads && name != SHIP;
+        self.plan.stages.push(Arc::new(Stage { name, fingerprint, kind, is_shared }));
     }
 
     /// Checks a former name against the stages of the same kind.
@@ -249,6 +255,8 @@ impl<'a> Builder<'a> {
             && pipeline.sinks.is_empty()
             && pipeline.alerts.is_empty()
             && pipeline.server.is_none()
+            && pipeline.cluster.is_none()
+            && pipeline.enrol.is_none()
             && !self.problems.has_errors()
         {
             self.problems.push(
@@ -260,6 +268,10 @@ impl<'a> Builder<'a> {
             let config = TopicConfig { is_table: *content == Content::Rows, ..self.config(name) };
             self.plan.layout.topics.insert(name.clone(), config);
         }
+        if let Some(entry) = pipeline.cluster.as_ref().filter(|_| self.registry.kafka_store.is_none()) {
+            self.problems.push(Problem::at(entry.place, NO_KAFKA));
+        }
+        self.registry.extensions.iter().for_each(|extension| extension.finish(&mut Planner(&mut self)));
         self.problems.keep(self.plan.layout.check().map_err(|why| Problem::at(Place::default(), why)));
         self.plan
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use millrace_model::Column;
 use millrace_model::options::{Invalid, Start};
 use millrace_pipeline::{Entry, Options, Pipeline, Problem, Problems};
-use millrace_topics::{Reader, TopicConfig};
+use millrace_topics::{Layout, Reader, TopicConfig};
 use schemars::SchemaGenerator;
 use serde_json::Value;
 
@@ -20,7 +20,10 @@ pub trait Extension: Send + Sync {
     }
 
     /// Called once the sources and tables are planned.
-    fn plan(&self, planner: &mut Planner<'_, '_>);
+    fn plan(&self, _planner: &mut Planner<'_, '_>) {}
+
+    /// Called once the sinks and the topics are planned too.
+    fn finish(&self, _planner: &mut Planner<'_, '_>) {}
 
     /// Its sections, by name. One whose name starts with `server.` is a key of `server`.
     fn schemas(&self, _generator: &mut SchemaGenerator) -> Vec<(String, Value)> {
@@ -37,6 +40,18 @@ impl<'a> Planner<'_, 'a> {
 
     pub fn problems(&mut self) -> &mut Problems {
         self.0.problems
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.0.plan.layout
+    }
+
+    /// Each sink so far, with its stage's name and its fingerprint.
+    pub fn sinks(&self) -> impl Iterator<Item = (&str, &str, Arc<dyn SinkPlan>)> {
+        self.0.plan.stages.iter().filter_map(|stage| match &stage.kind {
+            Kind::Sink { plan, .. } => Some((&*stage.name, &*stage.fingerprint, plan.clone())),
+            _ => None,
+        })
     }
 
     /// The topics that a `from` names.
@@ -82,9 +97,9 @@ impl<'a> Planner<'_, 'a> {
         self.0.add_stage(name.to_owned(), format!("{partitions}{fingerprint}"), kind);
     }
 
-    /// Adds a sink that is skipped over, rather than waited for, once it is `max_lag` bytes behind.
-    pub fn sink(&mut self, name: &str, topics: &[&str], max_lag: u64, plan: Arc<dyn SinkPlan>) {
-        let (group, max_lag) = (name.to_owned(), Some(max_lag));
+    /// Adds a sink. With `max_lag` it is skipped over, rather than waited for, once it is so many bytes behind.
+    pub fn sink(&mut self, name: &str, topics: &[&str], max_lag: Option<u64>, plan: Arc<dyn SinkPlan>) {
+        let group = name.to_owned();
         let inputs: Vec<_> = topics.iter().map(|topic| ((*topic).to_owned(), self.0.partitions(topic))).collect();
         let reader = |(topic, _): &(String, u32)| Reader {
             group: group.clone(),

@@ -17,6 +17,7 @@ use millrace_topics::{Layout, TaskId};
 pub use self::common::{SourceOptions, TableOptions};
 pub use self::extension::{Extension, Planner};
 use crate::Registry;
+use crate::cluster::SharedStage;
 use crate::intake::IntakePlan;
 use crate::route::Router;
 use crate::stage::{Failure, ProcessorPlan, SinkPlan, SourcePlan};
@@ -47,12 +48,24 @@ pub(crate) struct Stage {
     /// A reload leaves a stage running if this is unchanged.
     pub fingerprint: String,
     pub kind: Kind,
+    /// In a cluster, its tasks are the seats that this worker is given.
+    pub is_shared: bool,
 }
 
 impl Stage {
     pub fn tasks(&self) -> impl Iterator<Item = TaskId> {
         let count = if let Kind::Processor { partitions, .. } = self.kind { partitions } else { 1 };
         (0..count).map(|partition| TaskId { stage: self.name.clone(), partition })
+    }
+
+    pub fn shared(&self) -> Option<SharedStage> {
+        self.is_shared.then(|| SharedStage {
+            name: self.name.clone(),
+            fingerprint: self.fingerprint.clone(),
+            reads: self.reads(),
+            writes: self.writes(),
+            is_sink: matches!(self.kind, Kind::Sink { .. }),
+        })
     }
 
     pub fn router(&self) -> Option<&Router> {

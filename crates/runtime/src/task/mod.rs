@@ -11,6 +11,7 @@ use millrace_log::fs::Fs;
 use millrace_model::Millis;
 use millrace_topics::{Claim, Clock, CommitError, Role, Store, StoreError, TaskId, Txn, Waker};
 
+use crate::cluster::Seat;
 use crate::plan::{Kind, Stage};
 use crate::stage::{Context, Failure, Stop};
 use crate::{Beats, Labels, Live, Monitor, Plan};
@@ -100,6 +101,7 @@ pub struct Task {
     monitor: Monitor,
     /// The topics that it reads. A source has none.
     inputs: Vec<String>,
+    is_shared: bool,
     /// Its beat once the open transaction is committed.
     next_beat: Option<Millis>,
     last_input: Millis,
@@ -109,11 +111,14 @@ impl Task {
     pub(crate) fn open(
         world: &World,
         stage: &Stage,
-        id: &TaskId,
+        (id, seat): (&TaskId, Option<&Seat>),
         waker: Waker,
         monitor: Monitor,
     ) -> Result<Self, Failure> {
-        let restored = world.store.claim(id, waker.clone())?;
+        let (restored, generation) = match seat.zip(world.live.cluster()) {
+            Some((seat, cluster)) => cluster.claim(seat, waker.clone()).map(|(restored, own)| (restored, Some(own)))?,
+            None => (world.store.claim(id, waker.clone())?, None),
+        };
         let held = Held(world.store.clone(), restored.claim);
         let (fs, clock) = (world.fs.clone(), world.clock.clone());
         let labels =
@@ -124,6 +129,7 @@ impl Task {
         let context = Context {
             stage: stage.name.clone(),
             partition,
+            generation,
             once,
             fs,
             clock,
@@ -143,7 +149,9 @@ impl Task {
                 Box::new(processor::ProcessorTask::open(world, &**plan, input.as_deref(), outputs, context, restored)?)
             }
             Kind::Sink { plan, group, inputs } => {
-                Box::new(sink::SinkTask::open(world, &**plan, group, inputs, context, restored)?)
+                let all = inputs.iter().flat_map(|(topic, count)| (0..*count).map(move |at| (&**topic, at)));
+                let inputs: Vec<_> = seat.map_or_else(|| all.collect(), |seat| vec![(&*seat.topic, seat.partition)]);
+                Box::new(sink::SinkTask::open(world, &**plan, group, &inputs, context, restored)?)
             }
         };
         let (world, inputs) = (world.clone(), stage.reads());
@@ -156,6 +164,7 @@ impl Task {
             world,
             monitor,
             inputs,
+            is_shared: seat.is_some(),
             next_beat: None,
             last_input: 0,
         })
@@ -165,12 +174,17 @@ impl Task {
     pub fn open_all(world: &World, plan: &Plan) -> Result<Vec<Self>, Failure> {
         world.store.configure(&plan.layout)?;
         let tasks = plan.stages.iter().flat_map(|stage| stage.tasks().map(move |id| (stage, id)));
-        tasks.map(|(stage, id)| Self::open(world, stage, &id, Waker::default(), Monitor::new(&stage.name))).collect()
+        tasks
+            .map(|(stage, id)| Self::open(world, stage, (&id, None), Waker::default(), Monitor::new(&stage.name)))
+            .collect()
     }
 
     fn fill(&mut self) -> Result<(Txn, Step), Failure> {
         let now = self.world.clock.now();
-        let beats = self.world.live.beats(&self.inputs, now);
+        let beats = match self.world.live.cluster().filter(|_| self.is_shared) {
+            Some(cluster) => cluster.beats(self.held.1, now),
+            None => self.world.live.beats(&self.inputs, now),
+        };
         let (txn, mut step) = self.body.fill(&beats)?;
         let upstream = beats.of(|_| true);
         self.next_beat = match step {

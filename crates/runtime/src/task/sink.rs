@@ -12,6 +12,7 @@ use crate::stage::{Checkpoint, Context, Failure, Sink, SinkPlan, WRITE_TIME};
 use crate::{Beats, DeadLetters, Monitor};
 
 const PARTIAL_KEY: &[u8] = b"\0partial";
+const OPENED_KEY: &[u8] = b"\0opened";
 
 /// How far a sink has come within a batch. A position cannot say, since a table's record holds many rows.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -44,21 +45,25 @@ impl SinkTask {
         world: &World,
         plan: &dyn SinkPlan,
         group: &str,
-        inputs: &[(String, u32)],
+        inputs: &[(&str, u32)],
         context: Context,
         restored: Restored,
     ) -> Result<Self, Failure> {
         let Restored { claim, mut state } = restored;
         let mut cursors = Vec::new();
-        for (topic, partitions) in inputs {
-            for partition in 0..*partitions {
-                cursors.push((topic.clone(), world.store.cursor(claim, group, topic, partition)?));
-            }
+        for &(topic, partition) in inputs {
+            cursors.push((topic.to_owned(), world.store.cursor(claim, group, topic, partition)?));
         }
         let partial =
             state.remove(PARTIAL_KEY).map(|bytes| postcard::from_bytes(&bytes)).transpose()?.unwrap_or_default();
         let (stage, monitor) = (context.stage.clone(), context.monitor.clone());
-        let sink = plan.open(context, state, Checkpoint { store: world.store.clone(), claim, part: None })?;
+        let (checkpoint, is_shared) =
+            (Checkpoint { store: world.store.clone(), claim, part: None }, context.generation.is_some());
+        let sink = plan.open(context, state, checkpoint.clone())?;
+        // Opening may have fenced the destination's last writer. That must not be a task that has claimed the seat since.
+        if is_shared {
+            checkpoint.save(OPENED_KEY, None)?;
+        }
         Ok(Self {
             world: world.clone(),
             stage,

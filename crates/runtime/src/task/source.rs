@@ -79,6 +79,7 @@ impl Body for SourceTask {
             }
         }
         intake.flush_letters()?;
+        txn.shift_routes(self.world.live.cluster().map_or(0, |cluster| cluster.salt()));
         self.monitor.dead_letters(txn.ledger.dead);
         txn.ledger.note(Stamper::BY_CLOCK, std::mem::take(&mut self.stamper.by_clock));
         self.uncommitted = txn.ledger.taken - txn.ledger.dead;

@@ -51,7 +51,7 @@ async fn announce(
     };
     let records: Vec<_> = records.into_iter().map(own).filter_map(|record| serde_json::to_vec(&record).ok()).collect();
     app.blocking(move |app| Ok(app.running()?.admin.append(ALERTS, &records)?)).await?;
-    for _ in (0..100).take_while(|_| !is_shown(&app.desk)) {
+    for _ in (0..250).take_while(|_| !is_shown(&app.desk)) {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     Ok(())

@@ -104,7 +104,7 @@ fn compile(app: &App, trial: &AlertTrial) -> Result<(Arc<Rule>, Vec<TopicReport>
         .into_iter()
         .for_each(|body| overlay.define("alerts", name, body));
     overlay.pipeline.alerts.retain(|entry| entry.name == name);
-    let (report, schemas) = (app.running()?.admin.store().report()?, app.running()?.live.meter.schemas());
+    let (report, schemas) = (app.running()?.admin.store().report()?, app.running()?.schemas());
     let compiled = Rule::all(&overlay.pipeline, &mut overlay.problems).pop().map(|(entry, rule)| {
         let is_read = |topic: &&TopicReport| {
             let is_own =

@@ -160,9 +160,11 @@ async fn healthz() -> &'static str {
 #[utoipa::path(get, path = "/readyz", security(()), responses((status = OK, body = String)))]
 async fn readyz(app: State) -> Result<&'static str> {
     let status = app.blocking(|app| Ok(app.running()?.admin.status()?)).await?;
+    let this = status.workers.iter().find(|worker| worker.is_this).map(|worker| &worker.name);
+    let is_here = |health: &millrace_runtime::Health| this.is_none() || health.worker.as_ref() == this;
     let is_stuck = |health: &millrace_runtime::Health| {
         let waits = health.waiting.as_ref().is_some_and(|trouble| status.now - trouble.since > 3000);
-        health.stage.starts_with("source:") && (health.failing.is_some() || waits)
+        is_here(health) && health.stage.starts_with("source:") && (health.failing.is_some() || waits)
     };
     match (&status.store_failure, status.health.iter().any(is_stuck)) {
         (Some(_), _) => Err(ApiError::unavailable("the data folder is failing")),

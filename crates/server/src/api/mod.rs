@@ -1,8 +1,11 @@
 //! The routes. The OpenAPI document is made from their handlers.
 
+pub mod agents;
 mod alerts;
 mod backtest;
+mod cluster;
 mod definitions;
+mod labels;
 mod metrics;
 mod preview;
 mod session;
@@ -68,6 +71,9 @@ fn routes() -> Routes {
         suggest::routes(),
         alerts::routes(),
         backtest::routes(),
+        cluster::routes(),
+        agents::routes(),
+        labels::routes(),
     ];
     parts.into_iter().fold(Routes::with_openapi(Document::openapi()).routes(routes!(openapi)), Routes::merge)
 }
@@ -106,8 +112,11 @@ async fn finish(request: Request, next: Next) -> Response {
         response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/json"),
     );
     if status == StatusCode::PAYLOAD_TOO_LARGE && !is_json {
-        response =
-            ApiError::new(status, "the body is too large: the limit is 4 MiB, and 16 KiB to sign in").into_response();
+        response = ApiError::new(
+            status,
+            "the body is too large: the limit is 4 MiB, 256 KiB for an agent's report, and 16 KiB to sign in",
+        )
+        .into_response();
     } else if status.is_client_error() && !is_json {
         let text = to_bytes(response.into_body(), BODY_BYTES_MAX).await.unwrap_or_default();
         response =

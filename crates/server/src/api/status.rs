@@ -94,7 +94,11 @@ fn stage(status: &Status, ledger: &StageLedger, (reads, writes): (Vec<String>, V
     let (counts, tasks) = (&ledger.counts, || status.health.iter().filter(|health| health.stage == ledger.stage));
     let troubles = tasks().flat_map(|health| {
         let causes = health.failing.iter().chain(&health.waiting).map(|trouble| &trouble.cause);
-        causes.chain(health.faults.values()).chain(health.notices.values()).cloned()
+        let place = health.worker.as_ref().map(|worker| format!("on {worker}: ")).unwrap_or_default();
+        causes
+            .chain(health.faults.values())
+            .chain(health.notices.values())
+            .map(move |trouble| format!("{place}{trouble}"))
     });
     Stage {
         name: ledger.stage.clone(),

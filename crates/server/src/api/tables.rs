@@ -56,7 +56,7 @@ async fn list_tables(app: State) -> Result<Json<Vec<Table>>> {
     let (layouts, report) =
         (catalog.layouts().await?, app.blocking(|app| Ok(app.running()?.admin.store().report()?)).await?);
     let running =
-        meter.schemas().into_iter().filter(|(name, _)| report.topic(name).is_some_and(|topic| !topic.removed));
+        app.running()?.schemas().into_iter().filter(|(name, _)| report.topic(name).is_some_and(|topic| !topic.removed));
     let table = |(name, (version, schema)): (String, (u32, std::sync::Arc<millrace_model::TableSchema>))| {
         let own = layouts.iter().filter(|layout| layout.table == name && layout.version <= version.into());
         let versions = own.map(|own| TableVersion {
@@ -121,7 +121,7 @@ async fn table_counts(app: State, Path(name): Path<String>, Query(period): Query
     app.bookkeeper.lock().await.flush(meter, catalog).await.ok();
     let since = instant("since", period.since.as_deref().unwrap_or("1h"))?.clamp(0, now);
     let ((step, points), mut hosts) = (catalog.series(&name, None, since, now).await?, Vec::new());
-    if points.is_empty() && !meter.schemas().contains_key(&name) {
+    if points.is_empty() && !app.running()?.schemas().contains_key(&name) {
         return Err(ApiError::missing(format!("table `{name}`")));
     }
     for total in catalog

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use millrace_catalog::Version;
-use millrace_pipeline::{Fields, Pipeline, Problem, Problems, Severity};
+use millrace_pipeline::{Fields, Pipeline, Problem, Problems, Secrets, Severity};
 use millrace_runtime::{Plan, Registry};
 use serde_json::Value;
 
@@ -32,19 +32,26 @@ pub struct Merged {
 pub struct Overlay {
     pub pipeline: Pipeline,
     pub problems: Problems,
+    pub secrets: Secrets,
     fields: Fields,
     owners: Vec<Id>,
 }
 
 impl Overlay {
     pub fn new(pipeline: Pipeline) -> Self {
-        Self { pipeline, problems: Problems::default(), fields: Fields::default(), owners: Vec::new() }
+        Self {
+            pipeline,
+            problems: Problems::default(),
+            secrets: Secrets::Read,
+            fields: Fields::default(),
+            owners: Vec::new(),
+        }
     }
 
     pub fn define(&mut self, section: &str, name: &str, body: &Value) {
         let node = self.fields.node(self.owners.len(), body);
         self.owners.push((section.to_owned(), name.to_owned()));
-        self.pipeline.define(section, name, node, &mut self.problems);
+        self.pipeline.define((section, name), node, self.secrets, &mut self.problems);
     }
 
     pub fn flaw(&self, problem: &Problem) -> Flaw {

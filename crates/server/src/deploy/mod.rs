@@ -41,6 +41,8 @@ struct Gate {
     is_closed: bool,
     /// What runs is from the copy, or from a commit whose result is not known.
     is_unsure: bool,
+    /// The catalog's, when it was last followed.
+    revision: Option<i64>,
 }
 
 pub struct Deployment {
@@ -195,19 +197,34 @@ impl Deployment {
         Ok(())
     }
 
-    /// Takes the catalog's word for what is published, if that was in doubt.
+    /// Takes the catalog's word for what is published, if that was in doubt or another worker may have changed it.
     pub fn catch_up(&self, app: &App) -> Result<()> {
-        if self.enter().is_ok_and(|gate| gate.is_unsure) {
-            block_on(app.catalog()?.ping())?;
-            let mut gate = self.enter()?;
-            let mut book = Book { latest: by_id(block_on(app.catalog()?.latest())?), ..(*self.book()).clone() };
-            if book.latest != self.book().latest {
-                book.aside = book.latest.keys().map(|id| (id.clone(), String::new())).collect();
-                self.apply(app, &mut book, &[])?;
-                self.keep(app, None, book);
-            }
-            gate.is_unsure = false;
+        let Ok((is_unsure, known)) = self.enter().map(|gate| (gate.is_unsure, gate.revision)) else { return Ok(()) };
+        if !is_unsure && !app.settings.read().is_clustered {
+            return Ok(());
         }
+        // The gate is not held while a catalog that is down is waited for.
+        if Some(block_on(app.catalog()?.revision())?) != known || is_unsure {
+            self.follow(app, &mut *self.enter()?)?;
+        }
+        Ok(())
+    }
+
+    /// Runs what the catalog has now.
+    fn follow(&self, app: &App, gate: &mut Gate) -> Result<()> {
+        let revision = block_on(app.catalog()?.revision())?;
+        let mut book = Book { latest: by_id(block_on(app.catalog()?.latest())?), ..(*self.book()).clone() };
+        if book.latest != self.book().latest {
+            book.aside = book.latest.keys().map(|id| (id.clone(), String::new())).collect();
+            self.apply(app, &mut book, &[]).map_err(|error| {
+                ApiError::conflict(format!(
+                    "this node cannot run what is published, and runs what it had: {}",
+                    error.error
+                ))
+            })?;
+            self.keep(app, None, book);
+        }
+        (gate.is_unsure, gate.revision) = (false, Some(revision));
         Ok(())
     }
 
@@ -254,7 +271,12 @@ impl Deployment {
     /// Makes all of these changes, or none.
     pub fn publish(&self, app: &App, caller: &Caller, changes: Vec<Change>) -> Result<(Vec<Version>, Vec<Flaw>)> {
         let (catalog, mut gate) = (app.catalog()?, self.enter()?);
-        block_on(catalog.ping())?;
+        let is_shared = app.settings.read().is_clustered;
+        if is_shared {
+            self.follow(app, &mut gate)?
+        } else {
+            block_on(catalog.ping())?
+        }
         let ids: Vec<Id> = changes.iter().map(|change| change.id.clone()).collect();
         let (mut book, versions) = self.amend(caller, changes)?;
         let warnings = self.apply(app, &mut book, &ids)?;
@@ -266,17 +288,25 @@ impl Deployment {
                 format!("version {} {}", own.version, own.note).trim_end(),
             )
         };
-        if let Err(error) = block_on(catalog.publish(&versions, &versions.iter().map(deed).collect::<Vec<_>>())) {
+        let deeds: Vec<_> = versions.iter().map(deed).collect();
+        if let Err(error) = block_on(catalog.publish(&versions, &deeds, gate.revision.filter(|_| is_shared))) {
             gate.is_unsure = true;
             self.apply(app, &mut (*self.book()).clone(), &[])?;
             return Err(error.into());
         }
         self.keep(app, None, book);
         // An alert that is made anew starts at the end, so the place of a topic's last one is of no use.
-        if let Some(store) = app.running.get().map(|running| running.admin.store()) {
-            let stages = store.report().map(|report| report.stages).unwrap_or_default();
-            for stage in
-                stages.iter().filter(|stage| stage.removed && stage.stage.starts_with(&millrace_alerts::stage_of("")))
+        if let Some(running) = app.running.get() {
+            let (store, graph) = (running.admin.store(), running.engine.lock().plan().graph());
+            let is_gone = |name: &String| {
+                name.starts_with(&millrace_alerts::stage_of("")) && graph.iter().all(|(stage, ..)| stage != name)
+            };
+            for stage in store
+                .report()
+                .map(|report| report.stages)
+                .unwrap_or_default()
+                .iter()
+                .filter(|stage| is_gone(&stage.stage))
             {
                 store.forget(&stage.stage).ok();
             }

@@ -1,33 +1,17 @@
 //! Who may define what.
 
 use millrace_catalog::Role;
+use millrace_pipeline::remote::{find, names_script, runs_code};
 use serde_json::Value;
 
 use super::Id;
+use super::secrets::{STARS, mask};
 use crate::auth::Caller;
 use crate::error::{ApiError, Flaw, Result};
 
 const BYTES_MAX: usize = 1 << 20;
 /// What a contact group may hold that reaches no host of its own choice.
 const PLAIN_CONTACT: [&str; 7] = ["email", "sms", "via", "subject", "text", "min_severity", "resolved"];
-/// Properties with which Kafka's client loads a library or starts a shell.
-const KAFKA_RUNS_CODE: [&str; 5] = ["plugin.library", "sasl.kerberos.", "ssl.engine.", "ssl.providers", "keytab"];
-
-/// The first field for which `test` has something to say, given its key and its value. An item of a list has the list's key.
-fn find(
-    key: &str,
-    value: &Value,
-    test: &impl Fn(&str, &Value) -> Option<&'static str>,
-) -> Option<(String, &'static str)> {
-    let below = |step: String, key: &str, value| {
-        find(key, value, test).map(|(path, why)| (if path.is_empty() { step } else { format!("{step}.{path}") }, why))
-    };
-    test(key, value).map(|why| (String::new(), why)).or_else(|| match value {
-        Value::Array(items) => items.iter().enumerate().find_map(|(at, item)| below(at.to_string(), key, item)),
-        Value::Object(pairs) => pairs.iter().find_map(|(key, value)| below(key.clone(), key, value)),
-        _ => None,
-    })
-}
 
 fn refusal((section, name): &Id, (field, why): (String, &str)) -> ApiError {
     let flaw = Flaw { section: section.clone(), name: name.clone(), field, message: why.to_owned(), help: None };
@@ -40,7 +24,7 @@ pub fn may_change(caller: &Caller, id: &Id, body: &Value) -> Result<()> {
         Value::String(text) if text.contains("${env:") || text.contains("${file:") => {
             Some("only an admin may use `${env:}` and `${file:}`")
         }
-        _ if id.0 == "tables" && key == "lua" && (value.get("script").is_some() || !value.is_object()) => {
+        _ if id.0 == "tables" && names_script(key, value) => {
             Some("only an admin may name a script's file; give its `code`")
         }
         _ => None,
@@ -65,15 +49,19 @@ pub fn may_define(caller: &Caller, id: &Id, body: &Value) -> Result<()> {
     if body.to_string().len() > BYTES_MAX {
         return Err(ApiError::new(axum::http::StatusCode::PAYLOAD_TOO_LARGE, "a definition has at most 1 MiB"));
     }
-    let runs_code = |key: &str, value: &Value| match value.as_str() {
-        Some(kind) if key == "type" && (kind == "exec" || kind.contains("${")) => {
-            Some("`exec` comes only from the configuration file, so a `type` is written out")
-        }
-        _ if KAFKA_RUNS_CODE.iter().any(|start| key.trim().to_lowercase().starts_with(start)) => {
-            Some("what can run a program or a library comes only from the configuration file")
-        }
-        _ => None,
+    runs_code(&id.0, body).map_or(Ok(()), |found| Err(refusal(id, found)))
+}
+
+/// Whether an agent may be sent this. Every enrolled agent can read it, and it is checked on another machine than its own.
+pub fn may_send(caller: &Caller, id: &Id, body: &Value) -> Result<()> {
+    may_define(caller, id, body)?;
+    let script = |key: &str, value: &Value| {
+        names_script(key, value).then_some("an agent is sent no file; give the script's `code`")
     };
-    let found = ["sources", "sinks", "topics"].contains(&&*id.0).then(|| find("", body, &runs_code)).flatten();
+    let secret = |_: &str, value: &Value| {
+        let why = "every agent can read this, so use `${env:NAME}` or `${file:PATH}`, which the agent fills in";
+        value.as_str().filter(|text| text.contains(STARS)).map(|_| why)
+    };
+    let found = find("", body, &script).or_else(|| find("", &mask(&id.0, body, true), &secret));
     found.map_or(Ok(()), |found| Err(refusal(id, found)))
 }

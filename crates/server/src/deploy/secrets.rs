@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::error::{ApiError, Result};
 
-const STARS: &str = "********";
+pub const STARS: &str = "********";
 
 fn tagged(secret: &str) -> String {
     static KEY: OnceLock<Option<hmac::Key>> = OnceLock::new();

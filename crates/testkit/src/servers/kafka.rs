@@ -8,6 +8,8 @@ use crate::peers::{class_path, free_port, java, succeed, tool};
 const JARS: [&str; 3] =
     ["org.apache.kafka:kafka_2.13:4.4.0", "org.apache.kafka:kafka-tools:4.4.0", "org.slf4j:slf4j-simple:1.7.36"];
 
+pub(super) const FORMAT: &str = "kafka.tools.StorageTool format -t MillraceMillraceMillrA -c server.properties";
+
 pub fn kafka_class_path() -> String {
     class_path("kafka", &JARS)
 }
@@ -58,9 +60,7 @@ ssl.keystore.type=PEM\nssl.keystore.location=server.pem\nsasl.enabled.mechanisms
 {secured}.scram-sha-512.{module}.scram.ScramLoginModule required;\n"
             );
         home.write("server.properties", &settings);
-        format
-            .current_dir(&home.0)
-            .args("kafka.tools.StorageTool format -t MillraceMillraceMillrA -c server.properties".split(' '));
+        format.current_dir(&home.0).args(FORMAT.split(' '));
         succeed(format.args([256, 512].map(|bits| format!("--add-scram=SCRAM-SHA-{bits}=[name=app,password=secret]"))));
         let mut kafka = Self { port, secured_port, server: None, home };
         kafka.start();

@@ -4,6 +4,7 @@
 //! stops a server starts its own.
 
 mod alerting;
+mod brokers;
 mod hdfs;
 mod kafka;
 mod opensearch;
@@ -15,6 +16,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 pub use self::alerting::{Alertmanager, Mailpit};
+pub use self::brokers::Brokers;
 pub use self::hdfs::Hdfs;
 pub use self::kafka::{Kafka, kafka_class_path, kafka_settings, kafka_tool};
 pub use self::opensearch::OpenSearch;

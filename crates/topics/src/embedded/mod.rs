@@ -104,6 +104,11 @@ impl Embedded {
         reply.recv().unwrap_or(Err(CommitError::InDoubt("the committer stopped".to_owned())))
     }
 
+    /// Random, and the same for as long as the folder is there.
+    pub fn id(&self) -> Result<u64, StoreError> {
+        Ok(self.writer()?.folder_id)
+    }
+
     pub fn path(&self) -> &Path {
         self.core.folder.path()
     }

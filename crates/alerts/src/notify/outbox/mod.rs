@@ -1,5 +1,6 @@
 //! The stage that reads `_alerts`: it keeps what is active and silenced, and gets each record to its recipients.
 
+mod mirror;
 mod queues;
 
 use std::sync::Arc;
@@ -10,6 +11,8 @@ use millrace_runtime::Beats;
 use millrace_runtime::stage::{self, Context, Failure, Processor, ProcessorPlan, Txn};
 use serde::de::DeserializeOwned;
 
+use self::mirror::Mirror;
+pub use self::mirror::Reflection;
 use self::queues::Queues;
 use super::contact::Kind;
 use super::desk::{Papers, delivery};
@@ -34,6 +37,7 @@ struct Outbox {
     desk: Desk,
     queues: Queues,
     reviewed: Millis,
+    mirror: Option<Mirror>,
 }
 
 /// The JSON under each key of the state that starts so, with the rest of that key.
@@ -52,11 +56,12 @@ fn store(txn: &mut Txn, prefix: &str, key: &str, value: Option<&impl serde::Seri
 
 impl ProcessorPlan for OutboxPlan {
     fn open(&self, context: Context, state: stage::State) -> Result<Box<dyn Processor>, Failure> {
+        let mirror = context.live.cluster().map(|cluster| Mirror::new(cluster, &self.desk, &state));
         let mut papers = self.desk.0.lock();
         (papers.active, papers.silences) = (stored(&state, ACTIVE)?, stored(&state, SILENCE)?);
         papers.contacts = self.contacts.clone();
         let queues = Queues::restore(&context, &state, &mut papers)?;
-        Ok(Box::new(Outbox { context, desk: self.desk.clone(), queues, reviewed: 0 }))
+        Ok(Box::new(Outbox { context, desk: self.desk.clone(), queues, reviewed: 0, mirror }))
     }
 }
 
@@ -190,10 +195,12 @@ impl Processor for Outbox {
         for delivery in log.iter().filter(|delivery| delivery.outcome != Outcome::Retrying) {
             txn.ledger.note(&format!("notifications {:?}", delivery.outcome).to_lowercase(), 1);
         }
+        self.mirror.iter_mut().for_each(|mirror| mirror.note(txn));
         write_json(txn, DELIVERIES, &log, now)
     }
 
     fn committed(&mut self) {
+        self.mirror.iter_mut().for_each(Mirror::show);
         self.context.monitor.set_unsettled(self.queues.is_busy());
     }
 
