@@ -130,6 +130,51 @@ async fn counts(catalog: &Catalog) {
     assert_eq!(catalog.layouts().await.unwrap(), [layout(1, 3), layout(0, 1)]);
 }
 
+async fn agents(catalog: &Catalog) {
+    let token = Enrolment { hash: "t".into(), name: "web".into(), author: "ops".into(), created: 1, expires: NOW + 1 };
+    catalog.add_enrolment(&token).await.unwrap();
+    assert_eq!(
+        (catalog.enrolments(NOW).await.unwrap(), catalog.enrolments(NOW + 1).await.unwrap()),
+        (vec![token], vec![])
+    );
+    let agent = |hash: &str, heard| Agent {
+        name: "a".into(),
+        hash: hash.into(),
+        enrolled: 1,
+        heard,
+        address: "::1".into(),
+        report: "{}".into(),
+    };
+    assert!(catalog.add_agent(&agent("old", 0), NOW).await.unwrap());
+    assert!(catalog.hear_agent(&agent("old", NOW)).await.unwrap());
+    assert!(!catalog.add_agent(&agent("new", 0), NOW).await.unwrap(), "the name is taken while it reports");
+    assert_eq!(catalog.silent_agents(NOW + 1).await.unwrap(), [("a".to_owned(), NOW)]);
+    assert!(catalog.add_agent(&agent("new", 0), NOW + 1).await.unwrap());
+    assert!(!catalog.hear_agent(&agent("old", NOW + 2)).await.unwrap());
+    assert_eq!(catalog.agents().await.unwrap(), [agent("new", NOW)]);
+}
+
+/// Takes over a catalog that has been through the suite.
+async fn absorb(catalog: &Catalog, from: &Catalog) {
+    let user = User { name: "a".into(), role: Role::Admin, password: "x".into(), created: 1 };
+    from.add_user(&user).await.unwrap();
+    catalog.add_user(&User { created: 2, ..user }).await.unwrap();
+    assert!(matches!(catalog.absorb(from).await, Err(Error::Clash(what)) if what == "users/a"));
+    assert!(catalog.latest().await.unwrap().is_empty());
+    catalog.remove_user("a").await.unwrap();
+    let all = async |own: &Catalog| {
+        let audit = own.entries(Book::Audit, &Filter { limit: 9, ..Filter::default() }).await;
+        format!(
+            "{:?}",
+            (own.latest().await, own.users().await, own.agents().await, own.hosts("t", 0, NOW).await, audit)
+        )
+    };
+    for _ in 0..2 {
+        catalog.absorb(from).await.unwrap();
+        assert_eq!(all(catalog).await, all(from).await);
+    }
+}
+
 fn check(location: Location, url: &str) {
     millrace_net::runtime().unwrap().block_on(async {
         let (catalog, other) = (Catalog::new(location.clone()), Catalog::new(location.clone()));
@@ -141,6 +186,9 @@ fn check(location: Location, url: &str) {
         accounts(&catalog).await;
         history(&catalog).await;
         counts(&catalog).await;
+        agents(&catalog).await;
+        let folder = tempfile::tempdir().unwrap();
+        absorb(&Catalog::new(Location::Sqlite(folder.path().join("new.db"))), &catalog).await;
         assert_eq!(other.latest().await.unwrap().len(), 2);
 
         let pool = sqlx::AnyPool::connect(url).await.unwrap();

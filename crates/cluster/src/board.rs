@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use millrace_kafka::parts::{self, Receipts, Watch};
+use millrace_kafka::parts::{self, Sender};
 use millrace_model::{Millis, digest};
 use millrace_runtime::cluster::SHIP;
 use millrace_runtime::stage::Failure;
@@ -14,7 +14,7 @@ use millrace_topics::{Report, Store};
 use parking_lot::Mutex;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{BaseRecord, ThreadedProducer};
+use rdkafka::producer::{BaseRecord, Producer};
 use rdkafka::{Message, Offset};
 
 use crate::node::Node;
@@ -35,7 +35,7 @@ type Shipment = (Millis, Vec<u64>, Millis);
 pub struct Board {
     pub notes: Mutex<Notes>,
     unsent: Mutex<Changes>,
-    producer: Mutex<Option<ThreadedProducer<Receipts>>>,
+    producer: Mutex<Option<Sender>>,
     /// By topic.
     beats: Mutex<BTreeMap<String, Shipment>>,
 }
@@ -59,18 +59,16 @@ impl Node {
         let connect = || {
             let mut config = self.settings.producer()?;
             config.set("delivery.timeout.ms", "5000").set("allow.auto.create.topics", "false");
-            Ok::<_, Failure>(config.create_with_context(Receipts::new(Watch::new(&config)))?)
+            parts::sender(&config)
         };
-        let producer: ThreadedProducer<Receipts> = slot.take().map_or_else(connect, Ok)?;
-        let explain = |error| {
-            rdkafka::producer::Producer::context(&producer).watch.explain("tell the other workers through", &error)
-        };
+        let producer = slot.take().map_or_else(connect, Ok)?;
+        let explain = |error| producer.context().watch.explain("tell the other workers through", &error);
         for (key, value) in changes {
             let record = BaseRecord::<str, [u8], usize>::with_opaque_to(&topic.name, 0).partition(0).key(key);
             producer.send(BaseRecord { payload: value.as_deref(), ..record }).map_err(|(error, _)| explain(error))?;
         }
         parts::hurry(&producer);
-        let heard = rdkafka::producer::Producer::context(&producer).take(changes.len());
+        let heard = producer.context().take(changes.len());
         if heard.acknowledged.len() < changes.len() {
             return Err(explain(KafkaError::MessageProduction(
                 heard.failed.first().map_or(Code::AllBrokersDown, |(_, code)| *code),

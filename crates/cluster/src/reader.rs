@@ -4,13 +4,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_kafka::parts::{self, Chunk, Content, Decoder, GONE, PATIENCE, Watch};
+use millrace_kafka::parts::{self, Chunk, Content, Decoder, GONE, Observer, PATIENCE};
 use millrace_model::{DEAD, Origin};
 use millrace_runtime::DeadLetters;
 use millrace_runtime::stage::Failure;
 use millrace_topics::{Cursor, Delivery, Lease, Mark, StoreError, Txn};
 use rdkafka::Offset;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use crate::now;
@@ -29,12 +29,14 @@ pub fn is_passing(error: &KafkaError) -> bool {
 pub struct Reader {
     task: Arc<Task>,
     topic: Arc<Topic>,
-    consumer: BaseConsumer<Watch>,
+    consumer: Observer,
     decoder: Decoder,
     /// The offset after the last chunk.
     next: u64,
     /// The partition's end, if nothing has come since that was reached.
     end: Option<u64>,
+    /// The first fetch is waited for. Else a task that fails on its input would seem well each time it was opened.
+    wait: Duration,
 }
 
 impl Reader {
@@ -43,8 +45,15 @@ impl Reader {
             task.input.clone().zip(task.consumer.lock().take()).ok_or("a seat has one cursor")?;
         let (waker, next) = (task.waker.clone(), task.progress.lock().committed);
         consumer.set_nonempty_callback(move || waker.wake());
-        let mut reader =
-            Self { decoder: Decoder::new(topic.remote.decoding()), task, topic, consumer, next, end: None };
+        let mut reader = Self {
+            decoder: Decoder::new(topic.remote.decoding()),
+            task,
+            topic,
+            consumer,
+            next,
+            end: None,
+            wait: PATIENCE / 2,
+        };
         reader.go_to(next)?;
         Ok(reader)
     }
@@ -69,7 +78,7 @@ impl Reader {
 
     fn poll(&mut self) -> Result<Option<Chunk>, KafkaError> {
         loop {
-            let error = match self.consumer.poll(Duration::ZERO) {
+            let error = match self.consumer.poll(std::mem::take(&mut self.wait)) {
                 Some(Ok(record)) => {
                     self.end = None;
                     match self.decoder.push(&record) {

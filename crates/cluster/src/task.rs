@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use millrace_kafka::parts::{self, PATIENCE, Watch};
+use millrace_kafka::parts::{self, Observer, PATIENCE, Watch};
 use millrace_model::{Counts, Millis, digest};
 use millrace_runtime::cluster::Seat;
 use millrace_runtime::stage::Failure;
@@ -74,7 +74,7 @@ pub struct Task {
     pub waker: Waker,
     pub progress: Mutex<Progress>,
     /// For its cursor to take.
-    pub consumer: Mutex<Option<BaseConsumer<Watch>>>,
+    pub consumer: Mutex<Option<Observer>>,
     is_over: AtomicBool,
     writer: Mutex<Writer>,
     /// Of no member, so that a rebalance fails no commit. The transactional id does the fencing.

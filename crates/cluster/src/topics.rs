@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_kafka::parts::{self, PATIENCE, Remote, Watch};
+use millrace_kafka::parts::{self, Observer, PATIENCE, Remote, Watch};
 use millrace_model::{DEAD, digest};
 use millrace_runtime::stage::Failure;
 use millrace_topics::{PartitionReport, RemoteOptions, Retention, TopicConfig};
@@ -90,7 +90,7 @@ pub struct Topic {
 pub struct Admin {
     settings: Arc<Settings>,
     client: AdminClient<Watch>,
-    observer: BaseConsumer<Watch>,
+    observer: Observer,
 }
 
 fn options() -> AdminOptions {

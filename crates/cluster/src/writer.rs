@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use millrace_kafka::parts::{self, Common, PATIENCE, Receipts, TAG, Tag, Watch};
+use millrace_kafka::parts::{self, Common, PATIENCE, Sender, TAG, Tag};
 use millrace_model::{Batch, DEAD, Event, EventsBuilder};
 use millrace_runtime::output::as_events;
 use millrace_runtime::stage::Failure;
@@ -14,7 +14,7 @@ use rdkafka::TopicPartitionList;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
+use rdkafka::producer::{BaseRecord, Producer};
 
 use crate::node::Node;
 use crate::topics::Topic;
@@ -34,7 +34,7 @@ pub type Ends = BTreeMap<String, BTreeMap<u32, u64>>;
 pub struct Writer {
     node: Arc<Node>,
     stage: String,
-    producer: ThreadedProducer<Receipts>,
+    producer: Sender,
     /// The topic and partition of each run of records in the open transaction.
     runs: Vec<(Arc<Topic>, u32)>,
     sent: usize,
@@ -53,7 +53,7 @@ impl Writer {
         let time = config.get("transaction.timeout.ms").unwrap_or(TRANSACTION_TIME).to_owned();
         config.set("transactional.id", node.settings.theirs(id)).set("transaction.timeout.ms", time);
         config.set("allow.auto.create.topics", "false");
-        let producer: ThreadedProducer<Receipts> = config.create_with_context(Receipts::new(Watch::new(&config)))?;
+        let producer = parts::sender(&config)?;
         let (node, stage, runs, ends) = (node.clone(), stage.to_owned(), Vec::new(), Ends::new());
         let writer = Self { node, stage, producer, runs, sent: 0, is_open: false, ends, refused: 0 };
         // Without a known broker, the client would look for its coordinator only after a pause.

@@ -11,6 +11,7 @@ use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
 
+use crate::detached::Detached;
 use crate::properties::{NO_KERBEROS, Settings, Side, settings};
 use crate::zookeeper;
 
@@ -146,9 +147,11 @@ impl ClientContext for Watch {
 
 impl ConsumerContext for Watch {}
 
-/// A consumer that joins no group, for questions about one.
-pub fn observer(config: &ClientConfig) -> Result<BaseConsumer<Watch>, Failure> {
-    Ok(config.create_with_context(Watch::new(config))?)
+/// A consumer that joins no group.
+pub type Observer = Detached<BaseConsumer<Watch>>;
+
+pub fn observer(config: &ClientConfig) -> Result<Observer, Failure> {
+    Ok(Observer::from(config.create_with_context::<_, BaseConsumer<_>>(Watch::new(config))?))
 }
 
 /// The number of a topic's partitions, or `None` if there is no such topic.

@@ -4,6 +4,7 @@
 
 mod client;
 mod decode;
+mod detached;
 mod feed;
 mod offsets;
 mod outlet;
@@ -23,10 +24,10 @@ pub use crate::store::WithKafka;
 
 /// What a cluster is built from.
 pub mod parts {
-    pub use crate::client::{PATIENCE, Watch, config, consumer_config, count_partitions, observer};
+    pub use crate::client::{Observer, PATIENCE, Watch, config, consumer_config, count_partitions, observer};
     pub use crate::decode::{Chunk, Content, Decoder};
     pub use crate::offsets::{bounds, list, number};
-    pub use crate::outlet::{Receipts, hurry};
+    pub use crate::outlet::{Receipts, Sender, hurry, sender};
     pub use crate::properties::{Side, against_transactions, check};
     pub use crate::source::GONE;
     pub use crate::store::Remote;

@@ -12,14 +12,14 @@ use std::time::{Duration, Instant};
 
 use millrace_net::kafka::Cluster;
 use millrace_runtime::stage::Failure;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset};
 
-pub use self::receipts::Receipts;
+pub use self::receipts::{Receipts, Sender, sender};
 pub use self::records::{Draft, Fate, Records};
-use crate::client::{self, PATIENCE, Watch, await_partitions, count_partitions};
+use crate::client::{self, Observer, PATIENCE, await_partitions, count_partitions};
 use crate::offsets::list;
 use crate::properties::{Side, against_transactions};
 
@@ -44,9 +44,9 @@ impl std::error::Error for NoTransactions {}
 
 pub struct Outlet {
     config: ClientConfig,
-    producer: ThreadedProducer<Receipts>,
+    producer: Sender,
     /// With transactions: a consumer in the group of their id, whose offset carries the marker.
-    marker: Option<BaseConsumer<Watch>>,
+    marker: Option<Observer>,
     in_transaction: bool,
     /// Idempotence is on only because nothing spoke against it.
     may_give_up_idempotence: bool,
@@ -65,8 +65,8 @@ pub struct Outlet {
     too_large: Option<(String, usize, Instant)>,
 }
 
-fn connect(config: &ClientConfig) -> Result<ThreadedProducer<Receipts>, Failure> {
-    let producer: ThreadedProducer<Receipts> = config.create_with_context(Receipts::new(Watch::new(config)))?;
+fn connect(config: &ClientConfig) -> Result<Sender, Failure> {
+    let producer = sender(config)?;
     let explain = |what, error| producer.context().watch.explain(what, &error);
     if producer.client().fetch_cluster_id(PATIENCE / 5).is_none() {
         producer.client().fetch_metadata(None, PATIENCE).map_err(|error| explain("reach", error))?;
@@ -297,7 +297,7 @@ impl Outlet {
     /// Commits what was sent, together with a marker: a number and a short text. They lie where a consumer group
     /// would have its offset in the first partition of `anchor`.
     pub fn commit(&mut self, anchor: &str, (number, text): (u64, &str)) -> Result<(), Failure> {
-        if let Some(group) = self.marker.as_ref().and_then(Consumer::group_metadata) {
+        if let Some(group) = self.marker.as_deref().and_then(Consumer::group_metadata) {
             let commit = || {
                 if !self.in_transaction {
                     self.producer.begin_transaction()?;

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use millrace_runtime::stage::Failure;
 use parking_lot::{Condvar, Mutex};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{DeliveryResult, ProducerContext};
-use rdkafka::{ClientContext, Message};
+use rdkafka::producer::{DeliveryResult, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientConfig, ClientContext, Message};
 
 use crate::client::{PATIENCE, Watch};
+use crate::detached::Detached;
 
 #[derive(Default)]
 pub struct Heard {
@@ -25,6 +27,20 @@ pub struct Receipts {
     pub watch: Watch,
     heard: Mutex<Heard>,
     complete: Condvar,
+    /// By then the client should have given each record up.
+    longest: Duration,
+}
+
+pub type Sender = Detached<ThreadedProducer<Receipts>>;
+
+pub fn sender(config: &ClientConfig) -> Result<Sender, Failure> {
+    let millis = config.create_native_config()?.get("message.timeout.ms")?.parse().ok().filter(|millis| *millis > 0);
+    let within =
+        config.get("transactional.id").and(config.get("transaction.timeout.ms")).and_then(|millis| millis.parse().ok());
+    let longest =
+        millis.into_iter().chain(within).min().map_or(Duration::MAX, |millis| Duration::from_millis(millis) + PATIENCE);
+    let receipts = Receipts { watch: Watch::new(config), heard: Mutex::default(), complete: Condvar::new(), longest };
+    Ok(Sender::from(config.create_with_context::<_, ThreadedProducer<_>>(receipts)?))
 }
 
 impl Heard {
@@ -34,22 +50,22 @@ impl Heard {
 }
 
 impl Receipts {
-    pub fn new(watch: Watch) -> Self {
-        Self { watch, heard: Mutex::default(), complete: Condvar::new() }
-    }
-
-    /// Waits for so many answers. There are fewer if no broker can be reached.
+    /// Waits for so many answers. There are fewer if no broker can be reached, or the time of a write is up.
     pub fn take(&self, count: usize) -> Heard {
         let (mut heard, started) = (self.heard.lock(), Instant::now());
         heard.expected = Some(count);
         let mut has_warned = false;
         while heard.count() < count
+            && started.elapsed() < self.longest
             && !(started.elapsed() > PATIENCE && self.watch.was_down_since(started + PATIENCE / 2))
         {
             if started.elapsed() > 2 * PATIENCE && !std::mem::replace(&mut has_warned, true) {
                 tracing::warn!("Kafka has not answered a write for {:?}", 2 * PATIENCE);
             }
             self.complete.wait_for(&mut heard, Duration::from_millis(250));
+        }
+        if started.elapsed() >= self.longest {
+            tracing::warn!("DIAG take ran out");
         }
         std::mem::take(&mut heard)
     }

@@ -30,7 +30,7 @@ pub struct Readers {
     pub feed: Mutex<Option<Arc<Feed>>>,
     /// By partition, as Kafka last said.
     pub committed: Mutex<Vec<u64>>,
-    observer: Mutex<Option<Arc<BaseConsumer<Watch>>>>,
+    observer: Mutex<Option<Arc<client::Observer>>>,
     /// Whether asking about the topic may create it. Not if it is to have a given number of partitions.
     may_create: bool,
 }
@@ -61,7 +61,7 @@ impl Readers {
         }
     }
 
-    pub fn observer(&self) -> Result<Arc<BaseConsumer<Watch>>, Failure> {
+    pub fn observer(&self) -> Result<Arc<client::Observer>, Failure> {
         let mut slot = self.observer.lock();
         let create = || {
             let mut config = client::consumer_config(&self.group.cluster, &self.group.id)?;

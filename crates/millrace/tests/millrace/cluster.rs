@@ -105,6 +105,19 @@ fn a_host_buffers_while_kafka_is_away_and_says_so() {
 }
 
 #[test]
+fn a_sink_that_cannot_write_counts_as_failing_until_it_can() {
+    let Some(kafka) = Kafka::shared() else { return };
+    let mut worker = fleet("failing", kafka, None, &[APP, COPY, "health: { failing: 3s }"].concat()).machine("a");
+    worker.site.write("out", "a file, where the sink needs a folder");
+    worker.site.append("logs/a.log", numbered(0..10));
+    worker.start();
+    wait_until([&worker], "it alerts", || worker.site.run("alert list -c m.yaml").stdout.contains("health:failing"));
+    assert!(!worker.site.read("messages").contains("working again"));
+    worker.site.remove("out");
+    wait_for_copies(&[&worker], &numbered(0..10));
+}
+
+#[test]
 fn a_single_node_moves_in_with_its_definitions_accounts_counts_and_unread_events() {
     let (Some(kafka), Some(postgres), hook) = (Kafka::shared(), Postgres::new(), Hook::new()) else { return };
     let pipeline = format!(

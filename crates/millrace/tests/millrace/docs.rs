@@ -45,6 +45,8 @@ fn every_configuration_in_the_manual_passes_check() {
                 "contacts:",
                 "channels:",
                 "server:",
+                "cluster:",
+                "enrol:",
             ]
             .iter()
             .any(|section| block.starts_with(section))
