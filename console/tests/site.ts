@@ -26,6 +26,8 @@ export interface Site {
   run(args: string[], input?: string): string;
   /** Appends to `logs/app.log`. */
   log(text: string): void;
+  /** Starts another `millrace run`, in a folder of its own that is returned with a way to kill it. */
+  beside(config: string): { folder: string; kill(): Promise<unknown> };
   /** Opens a page of the console. */
   open(path: string): Promise<void>;
 }
@@ -52,20 +54,30 @@ export const test = base.extend<{ start: (config?: string) => Promise<Site> }>({
         },
       );
     }
+    const launch = (folder: string) => {
+      const daemon = spawn(binary, ["run", "-c", "m.yaml"], { cwd: folder, stdio: ["ignore", "ignore", "pipe"] });
+      const kill = () => (daemon.kill("SIGKILL") ? once(daemon, "exit") : Promise.resolve());
+      const running = { kill, said: "" };
+      stops.push(kill);
+      daemon.stderr.on("data", (text) => {
+        running.said += text;
+      });
+      return running;
+    };
     await use(async (config = APP) => {
       mkdirSync(join(cwd, "logs"));
       writeFileSync(join(cwd, "m.yaml"), `server: { listen: ${port} }\n${config}`);
-      const daemon = spawn(binary, ["run", "-c", "m.yaml"], { cwd, stdio: ["ignore", "ignore", "pipe"] });
-      stops.push(() => (daemon.kill("SIGKILL") ? once(daemon, "exit") : Promise.resolve()));
-      let said = "";
-      daemon.stderr.on("data", (text) => {
-        said += text;
-      });
-      await expect.poll(() => said).toContain("running config=");
-      await page.goto(said.match(/http\S+sign-in\S+/)?.[0] ?? url);
+      const server = launch(cwd);
+      await expect.poll(() => server.said).toContain("running config=");
+      await page.goto(server.said.match(/http\S+sign-in\S+/)?.[0] ?? url);
       return {
         run: (args, input) => execFileSync(binary, [...args, "-c", "m.yaml"], { cwd, input }).toString(),
         log: (text) => appendFileSync(join(cwd, "logs/app.log"), text),
+        beside: (own) => {
+          const folder = mkdtempSync(join(cwd, "beside-"));
+          writeFileSync(join(folder, "m.yaml"), own);
+          return { folder, kill: launch(folder).kill };
+        },
         open: async (path) => void (await page.goto(url + path)),
       };
     });

@@ -1,5 +1,5 @@
 import { Badge, Box, Button, Card, Drawer, Group, Stack, Text } from "@mantine/core";
-import { useDisclosure } from "@mantine/hooks";
+import { type UseDisclosureReturnValue, useDisclosure } from "@mantine/hooks";
 import { IconHistory } from "@tabler/icons-react";
 import { diffLines } from "diff";
 import type { ReactNode } from "react";
@@ -7,7 +7,7 @@ import { stringify } from "yaml";
 import { api } from "../api/client";
 import { useT } from "../language";
 import { useFormat } from "./format";
-import { Empty, Loaded } from "./states";
+import { Empty, Loaded, type Query } from "./states";
 
 /** Two definitions as YAML, with what was added and removed marked. Null is none. */
 export function Difference({ before, after }: { before: unknown; after: unknown }): ReactNode {
@@ -28,20 +28,18 @@ export function Difference({ before, after }: { before: unknown; after: unknown 
   );
 }
 
-interface Props {
-  section: string;
+interface DrawerProps {
   name: string;
-  editable: boolean;
-  /** Is given the body that now runs. */
-  onRolledBack?: (body: unknown) => void;
+  disclosure: UseDisclosureReturnValue;
+  /** Newest first. */
+  query: Query<{ version: number; body?: unknown; author: string; time: string; note: string }[]>;
+  isBusy: boolean;
+  onRollBack?: (version: number, body: unknown) => void;
 }
 
-/** A button that opens a definition's versions, with a way back to each. */
-export function Versions({ section, name, editable, onRolledBack }: Props): ReactNode {
-  const [t, format, params] = [useT(), useFormat(), { path: { section, name } }];
-  const [opened, { open, close }] = useDisclosure();
-  const query = api.useQuery("get", "/api/v1/definitions/{section}/{name}/versions", { params }, { enabled: opened });
-  const rollBack = api.useMutation("post", "/api/v1/definitions/{section}/{name}/rollback");
+/** A button that opens a list of versions, with a way back to each. */
+export function VersionsDrawer({ name, disclosure, query, isBusy, onRollBack }: DrawerProps): ReactNode {
+  const [t, format, [opened, { open, close }]] = [useT(), useFormat(), disclosure];
   return (
     <>
       <Button variant="default" leftSection={<IconHistory size={16} />} onClick={open}>
@@ -67,14 +65,12 @@ export function Versions({ section, name, editable, onRolledBack }: Props): Reac
                     </Text>
                     {at === 0 && body !== null && <Badge variant="light">{t("live", "当前")}</Badge>}
                     {body === null && <Badge color="gray">{t("deleted", "已删除")}</Badge>}
-                    {at > 0 && body !== null && editable && (
+                    {at > 0 && body !== null && onRollBack && (
                       <Button
                         size="compact-sm"
                         variant="light"
-                        loading={rollBack.isPending}
-                        onClick={() =>
-                          rollBack.mutate({ params, body: { version } }, { onSuccess: () => onRolledBack?.(body) })
-                        }
+                        loading={isBusy}
+                        onClick={() => onRollBack(version, body)}
                       >
                         {t("Roll back to this", "回滚到此版本")}
                       </Button>
@@ -88,5 +84,32 @@ export function Versions({ section, name, editable, onRolledBack }: Props): Reac
         </Loaded>
       </Drawer>
     </>
+  );
+}
+
+interface Props {
+  section: string;
+  name: string;
+  editable: boolean;
+  /** Is given the body that now runs. */
+  onRolledBack?: (body: unknown) => void;
+}
+
+/** A definition's versions. */
+export function Versions({ section, name, editable, onRolledBack }: Props): ReactNode {
+  const [disclosure, params] = [useDisclosure(), { path: { section, name } }];
+  const [enabled] = disclosure;
+  const query = api.useQuery("get", "/api/v1/definitions/{section}/{name}/versions", { params }, { enabled });
+  const post = api.useMutation("post", "/api/v1/definitions/{section}/{name}/rollback");
+  const rollBack = (version: number, body: unknown): void =>
+    post.mutate({ params, body: { version } }, { onSuccess: () => onRolledBack?.(body) });
+  return (
+    <VersionsDrawer
+      name={name}
+      disclosure={disclosure}
+      query={query}
+      isBusy={post.isPending}
+      onRollBack={editable ? rollBack : undefined}
+    />
   );
 }

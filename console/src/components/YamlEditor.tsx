@@ -8,10 +8,11 @@ interface Props {
   value: string;
   /** Without it, the text is read-only. */
   onChange?: (value: string) => void;
+  placeholder?: string;
   maxHeight?: string;
 }
 
-export function YamlEditor({ label, value, onChange, maxHeight = "60vh" }: Props): ReactNode {
+export function YamlEditor({ label, value, onChange, placeholder, maxHeight = "60vh" }: Props): ReactNode {
   const extensions = useMemo(
     () => [yaml(), EditorView.lineWrapping, EditorView.contentAttributes.of({ "aria-label": label })],
     [label],
@@ -21,6 +22,7 @@ export function YamlEditor({ label, value, onChange, maxHeight = "60vh" }: Props
       <CodeMirror
         value={value}
         onChange={onChange}
+        placeholder={placeholder}
         readOnly={!onChange}
         extensions={extensions}
         theme={useComputedColorScheme()}

@@ -22,7 +22,7 @@ export function Failure({ error, retry }: { error: unknown; retry?: () => unknow
   );
 }
 
-interface Query<T> {
+export interface Query<T> {
   data: T | undefined;
   error: unknown;
   refetch: () => unknown;

@@ -21,6 +21,8 @@ import {
   IconDatabaseImport,
   IconHelpHexagon,
   IconMailX,
+  IconRouter,
+  IconServer2,
   IconSitemap,
   IconStack2,
   IconTable,
@@ -74,9 +76,11 @@ export function Shell(): ReactNode {
     { to: "/setup/sources", label: t("Sources", "数据源"), icon: IconDatabaseImport },
     { to: "/setup/sinks", label: t("Sinks", "输出"), icon: IconDatabaseExport },
     { to: "/setup/contacts", label: t("Contacts", "联系人"), icon: IconAddressBook, also: ["/setup/channels"] },
+    { to: "/agents", label: t("Agents", "采集端"), icon: IconRouter, also: ["/labels"] },
+    { to: "/cluster", label: t("Cluster", "集群"), icon: IconServer2 },
     ...(isAdmin ? [{ to: "/admin", label: t("Users and audit", "用户与审计"), icon: IconUsers }] : []),
   ];
-  useHotkeys(places.map(({ to }, at) => [`alt+${(at + 1) % 10}`, () => void navigate(to)]));
+  useHotkeys(places.slice(0, 10).map(({ to }, at) => [`alt+${(at + 1) % 10}`, () => void navigate(to)]));
   const isHere = ({ to, also = [] }: Place): boolean =>
     [to, ...also].some((path) => pathname === path || pathname.startsWith(`${path}/`));
   return (

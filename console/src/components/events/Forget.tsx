@@ -5,17 +5,24 @@ import { api } from "../../api/client";
 import { useMay } from "../../api/session";
 import { useT } from "../../language";
 
-/** Lets an admin delete what is left of a removed stage or topic. */
-export function Forget({ name, isTopic }: { name: string; isTopic?: boolean }): ReactNode {
+interface Props {
+  name: string;
+  isTopic?: boolean;
+  /** What will follow, for what is neither a stage nor a topic. */
+  effect?: string;
+}
+
+/** Lets an admin delete what is left of a removed stage, topic or worker. */
+export function Forget({ name, isTopic, effect }: Props): ReactNode {
   const [t, isAdmin] = [useT(), useMay("admin")];
   const forget = api.useMutation("delete", "/api/v1/removed/{name}");
-  const effect = isTopic
+  const deletion = isTopic
     ? t("All that it holds is deleted. This cannot be undone.", "其中的数据将全部删除，且无法恢复。")
     : t("Its position and counts are deleted. This cannot be undone.", "它的读取位置和计数将被删除，且无法恢复。");
   const ask = (): string =>
     modals.openConfirmModal({
       title: t(`Forget ${name}?`, `清除 ${name}？`),
-      children: <Text size="sm">{effect}</Text>,
+      children: <Text size="sm">{effect ?? deletion}</Text>,
       labels: { confirm: t("Forget", "清除"), cancel: t("Cancel", "取消") },
       confirmProps: { color: "red" },
       closeButtonProps: { "aria-label": t("Close", "关闭") },

@@ -10,6 +10,13 @@ const WINDOW_MS = 10_000;
 /** Where a topic is about to make its writers wait. */
 export const NEARLY_FULL = 0.9;
 
+/** The stage that takes what a cluster's worker has buffered to Kafka. */
+export const SHIP = "cluster:ship";
+
+export function isCluster({ stages }: Status): boolean {
+  return stages.some(({ name, state }) => name === SHIP && state !== "removed");
+}
+
 /** How fast a count of the status grows, by the second. Undefined until it has been seen twice. */
 export type Rate = (count: (status: Status) => number | undefined) => number | undefined;
 
@@ -46,11 +53,12 @@ export function lagsOf(topic: Schemas["Topic"]): Map<string, number> {
 
 export function topicRate(rate: Rate, { name, is_table, readers }: Schemas["Topic"]): number | undefined {
   if (is_table) return rate((status) => tableCount(status, name, "rows"));
+  const reader = readers.find(({ group }) => group !== SHIP);
   // What a topic holds shrinks with retention, so a reader's view of its end is the better count.
   return rate((status) => {
     const topic = status.topics.find((own) => own.name === name);
-    if (readers.length === 0) return topic?.items;
-    const own = topic?.readers.filter(({ group }) => group === readers[0]?.group);
+    if (!reader) return topic?.items;
+    const own = topic?.readers.filter(({ group }) => group === reader.group);
     return own?.length ? sum(own, ({ offset, lag }) => offset + lag) : undefined;
   });
 }

@@ -1,4 +1,4 @@
-import { Alert, Button, Group, TextInput } from "@mantine/core";
+import { Alert, Button, Group, Textarea, TextInput } from "@mantine/core";
 import { useClipboard } from "@mantine/hooks";
 import { type ReactNode, useRef } from "react";
 import { useT } from "../../language";
@@ -10,9 +10,11 @@ interface Props {
   onClose: () => void;
 }
 
-/** A token or a link that the server gives only once. */
+/** A token, a link or a file that the server gives only once. */
 export function Secret({ label, about, value, onClose }: Props): ReactNode {
-  const [t, clipboard, input] = [useT(), useClipboard(), useRef<HTMLInputElement>(null)];
+  const [t, clipboard, input] = [useT(), useClipboard(), useRef<HTMLInputElement & HTMLTextAreaElement>(null)];
+  const rows = value.split("\n").length;
+  const Field = rows > 1 ? Textarea : TextInput;
   const copy = (): void => {
     // Without https there is no clipboard, and the selection is what is left.
     input.current?.select();
@@ -21,7 +23,8 @@ export function Secret({ label, about, value, onClose }: Props): ReactNode {
   return (
     <Alert color="green" withCloseButton closeButtonLabel={t("Close", "关闭")} onClose={onClose}>
       <Group gap="xs" align="flex-end">
-        <TextInput
+        <Field
+          {...(rows > 1 && { rows })}
           ref={input}
           flex={1}
           label={label}
@@ -30,7 +33,7 @@ export function Secret({ label, about, value, onClose }: Props): ReactNode {
           }
           readOnly
           value={value}
-          onFocus={(event) => event.currentTarget.select()}
+          onFocus={() => input.current?.select()}
           styles={{ input: { fontFamily: "var(--mantine-font-family-monospace)" } }}
         />
         <Button onClick={copy}>{clipboard.copied ? t("Copied", "已复制") : t("Copy", "复制")}</Button>

@@ -2,7 +2,7 @@ import { SimpleGrid } from "@mantine/core";
 import type { ReactNode } from "react";
 import type { Schemas } from "../../api/client";
 import { Figure } from "../../components/events/Figure";
-import { type Rate, sum } from "../../components/events/status";
+import { isCluster, type Rate, sum } from "../../components/events/status";
 import { useFormat } from "../../components/format";
 import { useT } from "../../language";
 
@@ -45,7 +45,7 @@ export function Headline({ status, rate }: { status: Schemas["Overview"]; rate: 
         to="/dead-letters"
       />
       <Figure
-        label={t("Disk", "磁盘")}
+        label={isCluster(status) ? t("This worker's disk", "当前节点的磁盘") : t("Disk", "磁盘")}
         value={format.bytes(disk.used)}
         note={t(`of ${limit} · ${free} free`, `上限 ${limit} · 剩余 ${free}`)}
         isBad={disk.free <= disk.keep_free}

@@ -5,6 +5,7 @@ import type { Schemas } from "../../api/client";
 import { Forget } from "../../components/events/Forget";
 import { pathTo, stagePath } from "../../components/events/links";
 import { Section } from "../../components/events/Section";
+import { isCluster } from "../../components/events/status";
 import { useFormat } from "../../components/format";
 import { Empty } from "../../components/states";
 import { useT } from "../../language";
@@ -82,8 +83,8 @@ function StageRow({ stage }: { stage: Schemas["Stage"] }): ReactNode {
   );
 }
 
-export function Ledger({ status: { stages, topics } }: { status: Schemas["Overview"] }): ReactNode {
-  const [t, format] = [useT(), useFormat()];
+export function Ledger({ status }: { status: Schemas["Overview"] }): ReactNode {
+  const [t, format, { stages, topics }] = [useT(), useFormat(), status];
   const [showsAll, setShowsAll] = useState(false);
   const balances = stages.every(({ balanced }) => balanced);
   const isQuiet = (stage: Schemas["Stage"]): boolean => isPlumbing(stage) && !isUnwell(healthOf(stage)) && !stage.lost;
@@ -106,9 +107,12 @@ export function Ledger({ status: { stages, topics } }: { status: Schemas["Overvi
   return (
     <Section title={t("Ledger", "账目")} aside={aside}>
       <Text size="xs" c="dimmed">
+        {isCluster(status)
+          ? t("What became of every event, on all workers together: ", "所有节点上每个事件的去向：")
+          : t("What became of every event since the data folder was made: ", "数据目录创建以来每个事件的去向：")}
         {t(
-          "What became of every event since the data folder was made: in = done + filtered + unknown + dead + lost + pending.",
-          "数据目录创建以来每个事件的去向：流入 = 完成 + 已过滤 + 未识别 + 死信 + 丢失 + 待处理。",
+          "in = done + filtered + unknown + dead + lost + pending.",
+          "流入 = 完成 + 已过滤 + 未识别 + 死信 + 丢失 + 待处理。",
         )}
       </Text>
       <Table.ScrollContainer minWidth={820} type="native">

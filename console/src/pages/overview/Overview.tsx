@@ -2,7 +2,7 @@ import { Badge } from "@mantine/core";
 import type { ReactNode } from "react";
 import { api } from "../../api/client";
 import { Section } from "../../components/events/Section";
-import { useStatus } from "../../components/events/status";
+import { isCluster, useStatus } from "../../components/events/status";
 import { Page } from "../../components/Page";
 import { Failure, Loaded } from "../../components/states";
 import { useT } from "../../language";
@@ -26,10 +26,11 @@ export default function Overview(): ReactNode {
       {t("Nothing needs attention", "一切正常")}
     </Badge>
   );
+  const whole = data && isCluster(data) ? t("The whole cluster, as seen from ", "整个集群，数据来自 ") : "";
   return (
     <Page
       title={t("Overview", "总览")}
-      about={data && `${data.host} · Millrace ${data.version}`}
+      about={data && `${whole}${data.host} · Millrace ${data.version}`}
       actions={isCalm && calm}
     >
       {active.error && !query.error && <Failure error={active.error} retry={active.refetch} />}

@@ -29,7 +29,7 @@ export interface Pipeline {
 const ALERTS = "alerts";
 const PLUMBING_TOPICS = ["_matches", "_deliveries", "_alerts"];
 
-export function healthOf({ state, troubles, balanced }: Stage): Health {
+export function healthOf({ state, troubles, balanced }: Pick<Stage, "state" | "troubles" | "balanced">): Health {
   const health = HEALTHS.find((own) => own === state) ?? "running";
   return health === "running" && (troubles.length > 0 || !balanced) ? "warning" : health;
 }
@@ -39,7 +39,7 @@ export function isUnwell(health: Health): boolean {
 }
 
 export function isPlumbing(stage: Stage): boolean {
-  return partsOf(stage.name)[0] === "alerting";
+  return ["alerting", "cluster"].includes(partsOf(stage.name)[0]);
 }
 
 function stateOf(stages: Stage[]): Pick<Part, "health" | "troubles" | "lag"> {
@@ -79,6 +79,7 @@ export function pipelineOf(status: Schemas["Overview"], rate: Rate, firing: numb
       ...stateOf([stage]),
       ...(kind === "source" && { lag: undefined }),
     });
+    if (kind === "cluster") continue;
     for (const from of isPlumbing(stage) ? [ALERTS] : reads) links.push([from, id]);
     for (const to of isPlumbing(stage) ? [] : writes) links.push([id, to]);
   }

@@ -4,12 +4,17 @@ import { Link } from "react-router";
 import type { Schemas } from "../../api/client";
 import { stagePath } from "../../components/events/links";
 import { Section } from "../../components/events/Section";
+import { SHIP } from "../../components/events/status";
 import { useFormat } from "../../components/format";
 import { useT } from "../../language";
+import { usePaged } from "../setup/editing/Listing";
 
 /** Who reads a topic, and how far behind. */
 export function Groups({ topic: { readers, is_table } }: { topic: Schemas["Topic"] }): ReactNode {
   const [t, format] = [useT(), useFormat()];
+  // Its offsets are those of one worker's buffer, and not of the topic.
+  const groups = readers.filter(({ group }) => group !== SHIP);
+  const { shown, pager } = usePaged(groups, 25);
   const note = is_table && (
     <Text size="xs" c="dimmed">
       {t("In a table, one offset holds many rows.", "在表中，一个偏移量包含多行。")}
@@ -17,7 +22,7 @@ export function Groups({ topic: { readers, is_table } }: { topic: Schemas["Topic
   );
   return (
     <Section title={t("Groups", "消费组")} aside={note}>
-      {readers.length === 0 ? (
+      {groups.length === 0 ? (
         <Text size="sm" c="dimmed">
           {t("No table, alert or sink reads this topic.", "没有表、告警或输出读取这个主题。")}
         </Text>
@@ -32,7 +37,7 @@ export function Groups({ topic: { readers, is_table } }: { topic: Schemas["Topic
             </Table.Tr>
           </Table.Thead>
           <Table.Tbody>
-            {readers.map(({ group, partition, offset, lag }) => {
+            {shown.map(({ group, partition, offset, lag }) => {
               const to = stagePath(group);
               return (
                 <Table.Tr key={`${group}/${partition}`}>
@@ -56,6 +61,7 @@ export function Groups({ topic: { readers, is_table } }: { topic: Schemas["Topic
           </Table.Tbody>
         </Table>
       )}
+      {pager}
     </Section>
   );
 }

@@ -7,7 +7,7 @@ import { useMay } from "../../api/session";
 import { LiveEvents } from "../../components/events/LiveEvents";
 import { newAlertPath, newTablePath, pathTo } from "../../components/events/links";
 import { PerSecond } from "../../components/events/PerSecond";
-import { isInternal, topicRate, useStatus } from "../../components/events/status";
+import { isCluster, isInternal, topicRate, useStatus } from "../../components/events/status";
 import { useFormat } from "../../components/format";
 import { Page } from "../../components/Page";
 import { Empty, Loaded } from "../../components/states";
@@ -20,9 +20,12 @@ export function Topic({ name }: { name: string }): ReactNode {
   const tables = api.useQuery("get", "/api/v1/tables", {}, { enabled: topic?.is_table === true });
   const table = tables.data?.find((own) => own.name === name);
   const mayRead = mayEdit && !topic?.removed && (!isInternal(name) || name === "_unknown" || name === "_dead");
+  const inCluster = query.data !== undefined && isCluster(query.data);
   const about = topic && (
     <>
-      {t("Holds", "条数")} {format.number(topic.items)} · {format.bytes(topic.bytes)} / {format.bytes(topic.max_size)} ·{" "}
+      {inCluster ? t("Kafka records", "Kafka 记录数") : t("Holds", "条数")} {format.number(topic.items)} ·{" "}
+      {inCluster && t("this worker's buffer ", "当前节点的缓冲 ")}
+      {format.bytes(topic.bytes)} / {format.bytes(topic.max_size)} ·{" "}
       {topic.oldest && `${t("reaches back to", "可回溯至")} ${format.time(topic.oldest)} · `}
       {topic.removed ? t("removed", "已移除") : <PerSecond rate={topicRate(rate, topic)} />}
     </>

@@ -6,13 +6,27 @@ import type { Schemas } from "../../api/client";
 import { Forget } from "../../components/events/Forget";
 import { pathTo } from "../../components/events/links";
 import { PerSecond } from "../../components/events/PerSecond";
-import { isInternal, lagsOf, NEARLY_FULL, type Rate, topicRate, useStatus } from "../../components/events/status";
+import {
+  isCluster,
+  isInternal,
+  lagsOf,
+  NEARLY_FULL,
+  type Rate,
+  topicRate,
+  useStatus,
+} from "../../components/events/status";
 import { useFormat } from "../../components/format";
 import { Page } from "../../components/Page";
 import { Empty, Loaded } from "../../components/states";
 import { useT } from "../../language";
 
-function TopicRow({ topic, rate }: { topic: Schemas["Topic"]; rate: Rate }): ReactNode {
+interface Props {
+  topic: Schemas["Topic"];
+  rate: Rate;
+  inCluster: boolean;
+}
+
+function TopicRow({ topic, rate, inCluster }: Props): ReactNode {
   const [t, format, { name, fullness, oldest }] = [useT(), useFormat(), topic];
   const lag = Math.max(0, ...lagsOf(topic).values());
   return (
@@ -24,7 +38,7 @@ function TopicRow({ topic, rate }: { topic: Schemas["Topic"]; rate: Rate }): Rea
           </Anchor>
           {topic.is_table && <Badge variant="light">{t("table", "表")}</Badge>}
           {isInternal(name) && <Badge variant="default">{t("internal", "内部")}</Badge>}
-          {topic.store !== "disk" && <Badge variant="default">{topic.store}</Badge>}
+          {topic.store !== "disk" && !inCluster && <Badge variant="default">{topic.store}</Badge>}
           {topic.removed && <Badge color="gray">{t("removed", "已移除")}</Badge>}
           {topic.removed && <Forget name={name} isTopic />}
         </Group>
@@ -56,7 +70,7 @@ function TopicRow({ topic, rate }: { topic: Schemas["Topic"]; rate: Rate }): Rea
         </Group>
       </Table.Td>
       <Table.Td ta="right" title={oldest ? format.time(oldest) : undefined}>
-        {oldest ? format.ago(oldest) : "–"}
+        {inCluster ? topic.partitions : oldest ? format.ago(oldest) : "–"}
       </Table.Td>
     </Table.Tr>
   );
@@ -64,21 +78,29 @@ function TopicRow({ topic, rate }: { topic: Schemas["Topic"]; rate: Rate }): Rea
 
 export function TopicList(): ReactNode {
   const [t, [query, rate]] = [useT(), useStatus()];
+  const inCluster = query.data !== undefined && isCluster(query.data);
   const headings = [
     t("Rate", "速率"),
-    t("Holds", "条数"),
+    inCluster ? t("Kafka records", "Kafka 记录数") : t("Holds", "条数"),
     t("Lag", "积压"),
-    t("Size", "大小"),
+    inCluster ? t("This worker's buffer", "当前节点的缓冲") : t("Size", "大小"),
     t("Fullness", "占用率"),
-    t("Reaches back to", "可回溯至"),
+    inCluster ? t("Partitions", "分区数") : t("Reaches back to", "可回溯至"),
   ];
   return (
     <Page
       title={t("Topics", "主题")}
-      about={t(
-        "Events wait in topics. Fullness counts only what must stay; at 100%, writers wait.",
-        "事件保存在主题中。占用率只计必须保留的数据，达到 100% 时写入方会等待。",
-      )}
+      about={
+        inCluster
+          ? t(
+              "Events wait in Kafka, whose records include the marks that end transactions. Fullness is that of this worker's buffer; at 100%, its sources wait.",
+              "事件保存在 Kafka 中，其记录数包含事务结束标记。占用率指当前节点的缓冲，达到 100% 时它的数据源会等待。",
+            )
+          : t(
+              "Events wait in topics. Fullness counts only what must stay; at 100%, writers wait.",
+              "事件保存在主题中。占用率只计必须保留的数据，达到 100% 时写入方会等待。",
+            )
+      }
       actions={
         <Button component={Link} to="/setup/topics" variant="default" leftSection={<IconSettings size={16} />}>
           {t("Topic settings", "主题设置")}
@@ -115,7 +137,7 @@ export function TopicList(): ReactNode {
                   {topics
                     .toSorted((a, b) => Number(isInternal(a.name)) - Number(isInternal(b.name)))
                     .map((topic) => (
-                      <TopicRow key={topic.name} topic={topic} rate={rate} />
+                      <TopicRow key={topic.name} topic={topic} rate={rate} inCluster={inCluster} />
                     ))}
                 </Table.Tbody>
               </Table>

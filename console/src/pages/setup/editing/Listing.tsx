@@ -2,18 +2,18 @@ import { Card, Group, Pagination, Table } from "@mantine/core";
 import { type ReactNode, useState } from "react";
 import { useT } from "../../../language";
 
-const PAGE = 100;
-
 interface Props<T> {
   heads: string[];
   items: T[];
+  /** The rows on a page. */
+  size?: number;
   /** Gives a `Table.Tr` with a key. */
   children: (item: T) => ReactNode;
 }
 
-/** A table that lays out a hundred rows at a time. */
-export function Listing<T>({ heads, items, children }: Props<T>): ReactNode {
-  const { shown, pager } = usePaged(items, PAGE);
+/** A table that lays out a page of rows at a time. */
+export function Listing<T>({ heads, items, size = 100, children }: Props<T>): ReactNode {
+  const { shown, pager } = usePaged(items, size);
   return (
     <>
       <Card withBorder padding={0}>
