@@ -13,6 +13,9 @@ use rdkafka::{ClientConfig, ClientContext, Message};
 use crate::client::{PATIENCE, Watch};
 use crate::detached::Detached;
 
+/// librdkafka's default for how long it tries to deliver a record.
+const DELIVERY_MILLIS: u64 = 300_000;
+
 #[derive(Default)]
 pub struct Heard {
     /// Each with the offset after it.
@@ -34,11 +37,11 @@ pub struct Receipts {
 pub type Sender = Detached<ThreadedProducer<Receipts>>;
 
 pub fn sender(config: &ClientConfig) -> Result<Sender, Failure> {
-    let millis = config.create_native_config()?.get("message.timeout.ms")?.parse().ok().filter(|millis| *millis > 0);
-    let within =
-        config.get("transactional.id").and(config.get("transaction.timeout.ms")).and_then(|millis| millis.parse().ok());
-    let longest =
-        millis.into_iter().chain(within).min().map_or(Duration::MAX, |millis| Duration::from_millis(millis) + PATIENCE);
+    let millis = |name| config.get(name).and_then(|millis| millis.parse().ok());
+    let own = millis("delivery.timeout.ms").or(millis("message.timeout.ms")).unwrap_or(DELIVERY_MILLIS);
+    let within = config.get("transactional.id").and(millis("transaction.timeout.ms"));
+    let longest = within.into_iter().chain((own > 0).then_some(own)).min();
+    let longest = longest.map_or(Duration::MAX, |millis| Duration::from_millis(millis) + PATIENCE);
     let receipts = Receipts { watch: Watch::new(config), heard: Mutex::default(), complete: Condvar::new(), longest };
     Ok(Sender::from(config.create_with_context::<_, ThreadedProducer<_>>(receipts)?))
 }
