@@ -11,7 +11,7 @@ const WINDOW_MS = 10_000;
 export const NEARLY_FULL = 0.9;
 
 /** The stage that takes what a cluster's worker has buffered to Kafka. */
-export const SHIP = "cluster:ship";
+const SHIP = "cluster:ship";
 
 export function isCluster({ stages }: Status): boolean {
   return stages.some(({ name, state }) => name === SHIP && state !== "removed");
@@ -44,10 +44,15 @@ export function tableCount(status: Status, table: string, outcome: string): numb
   return sum(status.stages, ({ notes }) => notes[`table/${table}/${outcome}`] ?? 0);
 }
 
+/** Without `SHIP`, whose offsets are those of one worker's buffer and not of the topic. */
+export function readersOf({ readers }: Schemas["Topic"]): Schemas["Reader"][] {
+  return readers.filter(({ group }) => group !== SHIP);
+}
+
 /** What each of a topic's groups has yet to read. */
 export function lagsOf(topic: Schemas["Topic"]): Map<string, number> {
   const lags = new Map<string, number>();
-  for (const { group, lag } of topic.readers) lags.set(group, (lags.get(group) ?? 0) + lag);
+  for (const { group, lag } of readersOf(topic)) lags.set(group, (lags.get(group) ?? 0) + lag);
   return lags;
 }
 

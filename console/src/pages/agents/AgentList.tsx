@@ -13,8 +13,8 @@ function Found({ agents }: { agents: Agent[] }): ReactNode {
   for (const { label } of agents.map((agent) => standingOf(agent, t)).sort((a, b) => a.rank - b.rank)) {
     counts.set(label, (counts.get(label) ?? 0) + 1);
   }
-  const shown = agents.filter(({ name, address, report: { version, labels, problems } }) =>
-    [name, address, version, labels, problems].join("\n").toLowerCase().includes(search.trim().toLowerCase()),
+  const shown = agents.filter(({ name, address, report: { version, labels, problems, warnings } }) =>
+    [name, address, version, labels, problems, warnings].join("\n").toLowerCase().includes(search.trim().toLowerCase()),
   );
   return (
     <>

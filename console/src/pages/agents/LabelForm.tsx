@@ -51,6 +51,10 @@ export function LabelForm({ name, live }: { name?: string; live?: Schemas["Label
     };
     put.mutate({ params: { path: { name: label } }, body: { pipeline, version, note } }, { onSuccess });
   };
+  const settle = (kept?: Draft): void => {
+    setDraft(kept);
+    put.reset();
+  };
   const edit = (next: string): void => {
     setDraft({ text: next, version });
     set({ fault: "" });
@@ -71,10 +75,10 @@ export function LabelForm({ name, live }: { name?: string; live?: Schemas["Label
       {version !== latest.version && !put.isPending && (
         <Alert color="yellow" title={t("The pipeline has changed since you began", "开始编辑后，管道已被更改")}>
           <Group gap="xs">
-            <Button size="xs" variant="default" onClick={() => setDraft(undefined)}>
+            <Button size="xs" variant="default" onClick={() => settle(undefined)}>
               {t("Drop my changes", "放弃我的更改")}
             </Button>
-            <Button size="xs" variant="default" onClick={() => setDraft({ text, version: latest.version })}>
+            <Button size="xs" variant="default" onClick={() => settle({ text, version: latest.version })}>
               {t("Keep mine, to replace it", "保留我的更改并替换它")}
             </Button>
           </Group>

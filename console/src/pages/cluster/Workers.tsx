@@ -25,14 +25,17 @@ function WorkerRow({ worker, tasks, total }: Props): ReactNode {
     lost: ["red", t("absent", "失联")],
   };
   const [color, label] = looks[presence] ?? ["gray", presence];
-  const differs = t(`Defined otherwise than on this worker: ${differences}`, `与当前节点的定义不同：${differences}`);
+  const differs = t(
+    `Differs from the worker that serves this page in: ${differences}`,
+    `与当前节点的定义不同：${differences}`,
+  );
   const forgetting = t(
-    `Do this if it is gone for good. The ${format.number(buffered)} events in its buffer reach Kafka only if it returns.`,
-    `仅在它不再回来时这样做。其缓冲中的 ${format.number(buffered)} 个事件只有在它恢复后才会写入 Kafka。`,
+    `Do this if it is gone for good. Its sources' counts leave the ledger, and the ${format.number(buffered)} events in its buffer reach Kafka only if it returns.`,
+    `仅在它不再回来时这样做。其数据源的计数将从账目中移除，缓冲中的 ${format.number(buffered)} 个事件只有在它恢复后才会写入 Kafka。`,
   );
   return (
-    <Table.Tr>
-      <Table.Td maw={420}>
+    <Table.Tr style={{ whiteSpace: "nowrap" }}>
+      <Table.Td miw={220}>
         <Group gap="xs">
           <b>{name}</b>
           {worker.is_this && <Badge variant="default">{t("this one", "当前节点")}</Badge>}

@@ -4,18 +4,17 @@ import { Link } from "react-router";
 import type { Schemas } from "../../api/client";
 import { stagePath } from "../../components/events/links";
 import { Section } from "../../components/events/Section";
-import { SHIP } from "../../components/events/status";
+import { readersOf } from "../../components/events/status";
 import { useFormat } from "../../components/format";
 import { useT } from "../../language";
 import { usePaged } from "../setup/editing/Listing";
 
 /** Who reads a topic, and how far behind. */
-export function Groups({ topic: { readers, is_table } }: { topic: Schemas["Topic"] }): ReactNode {
+export function Groups({ topic }: { topic: Schemas["Topic"] }): ReactNode {
   const [t, format] = [useT(), useFormat()];
-  // Its offsets are those of one worker's buffer, and not of the topic.
-  const groups = readers.filter(({ group }) => group !== SHIP);
+  const groups = readersOf(topic);
   const { shown, pager } = usePaged(groups, 25);
-  const note = is_table && (
+  const note = topic.is_table && (
     <Text size="xs" c="dimmed">
       {t("In a table, one offset holds many rows.", "在表中，一个偏移量包含多行。")}
     </Text>
