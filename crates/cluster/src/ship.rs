@@ -31,7 +31,7 @@ pub struct ShipPlan;
 struct Ship {
     node: Arc<Node>,
     writer: Writer,
-    group: ConsumerGroupMetadata,
+    group: Arc<ConsumerGroupMetadata>,
     /// By the incarnation of a buffer, its topic and whether each partition gets all of it.
     buffers: HashMap<u64, (String, bool)>,
     /// By incarnation and partition, what Kafka had at the start, and what the open transaction adds.
@@ -67,7 +67,7 @@ impl SinkPlan for ShipPlan {
             .filter_map(|((_, partition), (offset, text))| Some(((text.parse().ok()?, partition), offset)));
         let is_keyed = |name: &str| wanted.layout.topics.get(name).is_some_and(|config| config.is_keyed);
         Ok(Box::new(Ship {
-            group: consumer.group_metadata().ok_or("Kafka's client has no group")?,
+            group: consumer.group_metadata().ok_or("Kafka's client has no group")?.into(),
             buffers: report
                 .topics
                 .iter()

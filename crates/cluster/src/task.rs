@@ -78,7 +78,7 @@ pub struct Task {
     is_over: AtomicBool,
     writer: Mutex<Writer>,
     /// Of no member, so that a rebalance fails no commit. The transactional id does the fencing.
-    group: ConsumerGroupMetadata,
+    group: Arc<ConsumerGroupMetadata>,
     home: Home,
 }
 
@@ -155,7 +155,7 @@ impl Task {
             generation: end * u64::from(home.topic.partitions) + u64::from(home.partition),
             waker,
             progress: Mutex::new(Progress { account, committed, handed: committed, ..Progress::default() }),
-            group: consumer.group_metadata().ok_or("Kafka's client has no group")?,
+            group: consumer.group_metadata().ok_or("Kafka's client has no group")?.into(),
             consumer: Mutex::new(Some(consumer)),
             is_over: AtomicBool::new(false),
             writer: Mutex::new(writer),

@@ -179,7 +179,10 @@ impl Writer {
     }
 
     /// Commits what was written, together with a group's offsets.
-    pub fn commit(&mut self, offsets: Option<(&TopicPartitionList, &ConsumerGroupMetadata)>) -> Result<(), Failure> {
+    pub fn commit(
+        &mut self,
+        offsets: Option<(&TopicPartitionList, &Arc<ConsumerGroupMetadata>)>,
+    ) -> Result<(), Failure> {
         self.begin()?;
         parts::hurry(&self.producer);
         let (sent, runs) = (std::mem::take(&mut self.sent), std::mem::take(&mut self.runs));
@@ -191,7 +194,7 @@ impl Writer {
                 self.explain(&format!("write topic `{}` in", runs[run].0.name), &KafkaError::MessageProduction(code))
             );
         }
-        let add = |(offsets, group)| self.retry(|| self.producer.send_offsets_to_transaction(offsets, group, FAILOVER));
+        let add = |(offsets, group)| self.retry(|| parts::add_offsets(&self.producer, offsets, group, FAILOVER / 2));
         let committed =
             offsets.map_or(Ok(()), add).and_then(|()| self.retry(|| self.producer.commit_transaction(PATIENCE)));
         committed.map_err(|error| self.explain("commit a transaction in", &error))?;

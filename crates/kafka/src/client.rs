@@ -11,7 +11,6 @@ use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
 
-use crate::detached::Detached;
 use crate::properties::{NO_KERBEROS, Settings, Side, settings};
 use crate::zookeeper;
 
@@ -148,10 +147,10 @@ impl ClientContext for Watch {
 impl ConsumerContext for Watch {}
 
 /// A consumer that joins no group.
-pub type Observer = Detached<BaseConsumer<Watch>>;
+pub type Observer = BaseConsumer<Watch>;
 
 pub fn observer(config: &ClientConfig) -> Result<Observer, Failure> {
-    Ok(Observer::from(config.create_with_context::<_, BaseConsumer<_>>(Watch::new(config))?))
+    Ok(config.create_with_context(Watch::new(config))?)
 }
 
 /// The number of a topic's partitions, or `None` if there is no such topic.

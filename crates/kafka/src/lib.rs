@@ -4,7 +4,6 @@
 
 mod client;
 mod decode;
-mod detached;
 mod feed;
 mod offsets;
 mod outlet;
@@ -27,7 +26,7 @@ pub mod parts {
     pub use crate::client::{Observer, PATIENCE, Watch, config, consumer_config, count_partitions, observer};
     pub use crate::decode::{Chunk, Content, Decoder};
     pub use crate::offsets::{bounds, list, number};
-    pub use crate::outlet::{Receipts, Sender, hurry, sender};
+    pub use crate::outlet::{Receipts, Sender, add_offsets, hurry, sender};
     pub use crate::properties::{Side, against_transactions, check};
     pub use crate::source::GONE;
     pub use crate::store::Remote;

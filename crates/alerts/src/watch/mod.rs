@@ -21,7 +21,7 @@ use crate::{Desk, Record, Rule, Time};
 /// Of all rules together.
 const KEYS_MAX: usize = 100_000;
 const HEARTS_MAX: usize = 10_000;
-/// A backlog is taken to go on for so long after a batch of it.
+/// A backlog is taken to go on for so long after a batch of it, and until its line has caught up since.
 const RACE_PAUSE: Millis = 500;
 const HIGHS_MAX: usize = 100_000;
 const OTHER: &str = "(other)";
@@ -220,7 +220,8 @@ impl Watch {
             beat,
             fed_at: *fed_at,
             is_live: !self.is_replay,
-            is_racing: !self.is_replay && (0..RACE_PAUSE).contains(&(clock - *raced_at)),
+            is_racing: !self.is_replay
+                && ((0..RACE_PAUSE).contains(&(clock - *raced_at)) || (beat..=clock).contains(raced_at)),
             started: self.started,
             born: *born,
             highs: &self.highs,

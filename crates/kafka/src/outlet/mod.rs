@@ -8,14 +8,16 @@ mod receipts;
 mod records;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
 use millrace_net::kafka::Cluster;
 use millrace_runtime::stage::Failure;
-use rdkafka::consumer::Consumer;
+use rdkafka::consumer::{Consumer, ConsumerGroupMetadata};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{Producer, ThreadedProducer};
-use rdkafka::{ClientConfig, Offset};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 pub use self::receipts::{Receipts, Sender, sender};
 pub use self::records::{Draft, Fate, Records};
@@ -91,6 +93,31 @@ fn connect(config: &ClientConfig) -> Result<Sender, Failure> {
 pub fn hurry(producer: &ThreadedProducer<Receipts>) {
     // SAFETY: the handle is the producer's own, which outlives the call, and any thread may call this function.
     unsafe { rdkafka::bindings::rd_kafka_flush(producer.client().native_ptr(), 100) };
+}
+
+/// Adds a group's offsets to the open transaction.
+///
+/// If librdkafka has no broker at hand when it looks for the group's coordinator, it may never look again, and never
+/// return. So it is called on a thread that can be left behind, and after a timeout the producer is of no more use.
+pub fn add_offsets(
+    producer: &Sender,
+    offsets: &TopicPartitionList,
+    group: &Arc<ConsumerGroupMetadata>,
+    time: Duration,
+) -> Result<(), KafkaError> {
+    let (producer, offsets, group, (done, result)) =
+        (producer.clone(), offsets.clone(), group.clone(), sync_channel(1));
+    let add = move || {
+        let added = producer.send_offsets_to_transaction(&offsets, &group, time);
+        drop(producer);
+        done.send(added).ok();
+    };
+    let added = std::thread::Builder::new()
+        .name("offsets".to_owned())
+        .spawn(add)
+        .ok()
+        .and_then(|_| result.recv_timeout(time + PATIENCE / 5).ok());
+    added.unwrap_or(Err(KafkaError::Global(Code::OperationTimedOut)))
 }
 
 impl Outlet {
@@ -297,14 +324,14 @@ impl Outlet {
     /// Commits what was sent, together with a marker: a number and a short text. They lie where a consumer group
     /// would have its offset in the first partition of `anchor`.
     pub fn commit(&mut self, anchor: &str, (number, text): (u64, &str)) -> Result<(), Failure> {
-        if let Some(group) = self.marker.as_deref().and_then(Consumer::group_metadata) {
+        if let Some(group) = self.marker.as_ref().and_then(Consumer::group_metadata) {
             let commit = || {
                 if !self.in_transaction {
                     self.producer.begin_transaction()?;
                 }
                 let offsets = list([(anchor, 0, Offset::Offset(number as i64))])?;
                 offsets.elements().iter_mut().for_each(|entry| entry.set_metadata(text));
-                self.producer.send_offsets_to_transaction(&offsets, &group, TRANSACTION_TIME)?;
+                add_offsets(&self.producer, &offsets, &Arc::new(group), TRANSACTION_TIME)?;
                 self.producer.commit_transaction(TRANSACTION_TIME)
             };
             commit().map_err(|error| self.explain("commit a transaction in", &error))?;

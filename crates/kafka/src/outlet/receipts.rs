@@ -11,7 +11,6 @@ use rdkafka::producer::{DeliveryResult, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
 use crate::client::{PATIENCE, Watch};
-use crate::detached::Detached;
 
 /// librdkafka's default for how long it tries to deliver a record.
 const DELIVERY_MILLIS: u64 = 300_000;
@@ -34,7 +33,7 @@ pub struct Receipts {
     longest: Duration,
 }
 
-pub type Sender = Detached<ThreadedProducer<Receipts>>;
+pub type Sender = ThreadedProducer<Receipts>;
 
 pub fn sender(config: &ClientConfig) -> Result<Sender, Failure> {
     let millis = |name| config.get(name).and_then(|millis| millis.parse().ok());
@@ -43,7 +42,7 @@ pub fn sender(config: &ClientConfig) -> Result<Sender, Failure> {
     let longest = within.into_iter().chain((own > 0).then_some(own)).min();
     let longest = longest.map_or(Duration::MAX, |millis| Duration::from_millis(millis) + PATIENCE);
     let receipts = Receipts { watch: Watch::new(config), heard: Mutex::default(), complete: Condvar::new(), longest };
-    Ok(Sender::from(config.create_with_context::<_, ThreadedProducer<_>>(receipts)?))
+    Ok(config.create_with_context(receipts)?)
 }
 
 impl Heard {
@@ -66,9 +65,6 @@ impl Receipts {
                 tracing::warn!("Kafka has not answered a write for {:?}", 2 * PATIENCE);
             }
             self.complete.wait_for(&mut heard, Duration::from_millis(250));
-        }
-        if started.elapsed() >= self.longest {
-            tracing::warn!("DIAG take ran out");
         }
         std::mem::take(&mut heard)
     }

@@ -193,6 +193,5 @@ fn every_row_comes_once_and_the_alerts_are_those_of_one_node_whatever_fails() {
     assert_eq!(found(), expected);
     let told: Vec<_> = expected.keys().filter(|(alert, _)| alert == "six").collect();
     wait_until(&workers, "each is sent", || fired(&hook.records()).keys().eq(told.iter().copied()));
-    workers.iter().for_each(|worker| eprintln!("--- {}\n{}", worker.name, worker.site.read("messages")));
     eprintln!("{count} rows, {} alerts, {} messages for {}", expected.len(), hook.requests().len(), told.len());
 }
