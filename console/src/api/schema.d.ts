@@ -157,6 +157,40 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/captures": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Each source that captures a database. */
+        get: operations["list_captures"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/captures/{name}/snapshots": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Loads the rows that captured tables hold now, beside their changes. It resumes a table that is stopped. */
+        post: operations["request_snapshot"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/cluster": {
         parameters: {
             query?: never;
@@ -693,6 +727,92 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/tenants": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The caller's tenants; for a viewer and above, all. */
+        get: operations["list_tenants"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/tenants/{name}/tables/{table}/events": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The newest rows that a tenant has had of a table. */
+        get: operations["sample_granted"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/tenants/{name}/tables/{table}/masks": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The masks that a tenant has added to the forced ones, by column. */
+        get: operations["get_tenant_masks"];
+        /** Sets them, for the rows from now on. They see only what the forced ones have left. */
+        put: operations["put_tenant_masks"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/tenants/{name}/tables/{table}/snapshot": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Loads the rows that a captured table holds now into the tenant's topic alone, through its filter and its masks. */
+        post: operations["request_tenant_snapshot"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/tenants/{name}/tables/{table}/tail": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The rows that a tenant gets of a table from now on, as the tail of a topic gives them. */
+        get: operations["tail_granted"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/tokens": {
         parameters: {
             query?: never;
@@ -1108,6 +1228,48 @@ export interface components {
         };
         /** @description Options as the configuration has them. A secret is stars and a tag, and stays as it is if those are sent back. */
         Body: unknown;
+        Capture: {
+            caught_up?: components["schemas"]["Time"] | null;
+            /**
+             * Format: int64
+             * @description How long ago the log last held nothing that it had not read, in milliseconds. It is looked at once a second.
+             */
+            delay?: number | null;
+            /** @description Why it cannot run. */
+            failing?: string | null;
+            /** @description Why its log cannot be read from its position. Only a snapshot resumes it. */
+            lost?: string | null;
+            name: string;
+            /** @description In the database's terms. */
+            position: string;
+            /**
+             * Format: int64
+             * @description How much of its log PostgreSQL keeps for it.
+             */
+            retained_bytes?: number | null;
+            tables: components["schemas"]["CapturedTable"][];
+            /** @description What else a person should know. */
+            warnings: string[];
+        };
+        CapturedTable: {
+            /** @description As `schema.table`. It can stand for a topic in the routes that read one, and for a table. */
+            name: string;
+            /**
+             * Format: int32
+             * @description How many physical tables it is made of.
+             */
+            parts: number;
+            /**
+             * Format: int64
+             * @description All that it has written.
+             */
+            rows: number;
+            snapshots: components["schemas"]["Snapshot"][];
+            /** @description Why its changes are not passed on. Only a snapshot resumes it. */
+            stopped?: string | null;
+            /** Format: int32 */
+            version: number;
+        };
         Cell: {
             /** @description Empty until a step has named it. */
             name: string;
@@ -1232,6 +1394,30 @@ export interface components {
             /** @description With `name`, the definition. Both are empty for the configuration file, and for the request itself. */
             section: string;
         };
+        GrantedTable: {
+            /** Format: int64 */
+            bytes: number;
+            /** @description As the tenant gets them. Empty until it has had rows. */
+            columns: components["schemas"]["Column"][];
+            /** @description The columns that have a forced mask. */
+            forced: string[];
+            /** Format: int64 */
+            max_size: number;
+            may_snapshot: boolean;
+            name: string;
+            /**
+             * Format: int64
+             * @description How many rows it has had, and how many were withheld since a mask failed.
+             */
+            rows: number;
+            snapshot?: components["schemas"]["Snapshot"] | null;
+            /** @description The tenant's own. */
+            topic: string;
+            /** @description Why rows are withheld, and the columns that are named and not there. */
+            warnings: string[];
+            /** Format: int64 */
+            withheld: number;
+        };
         HostCounts: {
             host: string;
             /** @description Only for the eight busiest, or the one that was asked for. */
@@ -1296,6 +1482,28 @@ export interface components {
             /** @description Likewise. Default: `*`. */
             key?: string | null;
             reason?: string;
+        };
+        NewSnapshot: {
+            /**
+             * @description Ends the snapshots of those tables instead.
+             * @default false
+             */
+            cancel?: boolean;
+            /**
+             * @description Writes a truncate first.
+             * @default false
+             */
+            replace?: boolean;
+            /**
+             * @description Names, with `*` for any text. Default: all.
+             * @default []
+             */
+            tables?: string[];
+            /**
+             * @description Another topic, which has `rows: true`.
+             * @default null
+             */
+            to?: string | null;
         };
         NewToken: {
             /** @description Such as `90d`. Default: never. */
@@ -1402,7 +1610,7 @@ export interface components {
          * @description Each may do all that those before it may.
          * @enum {string}
          */
-        Role: "viewer" | "editor" | "admin";
+        Role: "tenant" | "viewer" | "editor" | "admin";
         Rollback: {
             /** Format: int64 */
             version: number;
@@ -1458,6 +1666,21 @@ export interface components {
             key: string;
             reason: string;
             until: components["schemas"]["Time"];
+        };
+        Snapshot: {
+            /**
+             * Format: int64
+             * @description The database's guess at how many there are.
+             */
+            estimate: number;
+            /** @description Why it is being tried again. */
+            failing?: string | null;
+            /** @description The stage of the tenant that it is for. */
+            only_for?: string | null;
+            /** Format: int64 */
+            rows: number;
+            /** @description The topic, if that is not the source's own. */
+            to?: string | null;
         };
         /** @description Its counts are since the data folder was made: in = done + filtered + unknown + dead + lost + pending. */
         Stage: {
@@ -1537,6 +1760,13 @@ export interface components {
             events: components["schemas"]["Sample"][];
             /** @description More has come than is shown. */
             skipped: boolean;
+        };
+        Tenant: {
+            expires?: components["schemas"]["Time"] | null;
+            has_expired: boolean;
+            name: string;
+            tables: components["schemas"]["GrantedTable"][];
+            users: string[];
         };
         /**
          * Format: date-time
@@ -1936,6 +2166,66 @@ export interface operations {
             };
         };
     };
+    list_captures: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Capture"][];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    request_snapshot: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewSnapshot"];
+            };
+        };
+        responses: {
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
     get_cluster: {
         parameters: {
             query?: never;
@@ -2067,7 +2357,7 @@ export interface operations {
     list_definitions: {
         parameters: {
             query?: {
-                /** @description `topics`, `sources`, `tables`, `alerts`, `lists`, `contacts`, `channels` or `sinks`. */
+                /** @description A section of the configuration, such as `sources`, `tables` or `tenants`. */
                 section?: string | null;
             };
             header?: never;
@@ -3185,6 +3475,206 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["TableCounts"];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    list_tenants: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Tenant"][];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    sample_granted: {
+        parameters: {
+            query?: {
+                /** @description Only what holds this text, in any case. */
+                search?: string;
+                /** @description Up to 1,000. Default: 100. */
+                limit?: number | null;
+                partition?: number | null;
+                /** @description Only what lies before this offset. Rows that were stored together share one. */
+                before?: number | null;
+                /** @description Where texts are cut, in bytes. All of an answer's come to 16 MiB at most. Default: 4096. */
+                length?: number | null;
+            };
+            header?: never;
+            path: {
+                name: string;
+                table: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Samples"];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    get_tenant_masks: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+                table: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Body"];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    put_tenant_masks: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+                table: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Body"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Accepted"];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    request_tenant_snapshot: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+                table: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    tail_granted: {
+        parameters: {
+            query?: {
+                /** @description Only what holds this text, in any case. */
+                search?: string;
+                /** @description The most in one message, up to 1,000. Default: 100. */
+                limit?: number | null;
+            };
+            header?: never;
+            path: {
+                name: string;
+                table: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/event-stream": components["schemas"]["TailPage"];
                 };
             };
             /** @description It failed. */

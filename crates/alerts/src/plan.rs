@@ -43,7 +43,7 @@ fn inputs(
         _ if [MATCHES, ALERTS, DELIVERIES].contains(&topic.as_str()) => {
             Err(Invalid::new(format!("an alert on `{topic}` would go round for ever")).within("from"))
         }
-        // The table is itself wrong.
+        // The table is itself wrong, or only a database knows its columns.
         None if *content == Content::Rows => Ok(()),
         columns => rule.check_input(topic, columns),
     };

@@ -20,6 +20,7 @@ pub enum Code {
     RebalanceInProgress = 27,
     InvalidCommitOffsetSize = 28,
     InvalidTimestamp = 32,
+    TopicAuthorizationFailed = 29,
     UnsupportedSaslMechanism = 33,
     IllegalSaslState = 34,
     UnsupportedVersion = 35,

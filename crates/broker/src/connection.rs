@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use millrace_net::Address;
 
+use crate::access::Access;
 use crate::api::{API_VERSIONS, APIS, PRODUCE, PRODUCE_VERSIONS, SASL_AUTHENTICATE, SASL_HANDSHAKE};
 use crate::broker::Broker;
 use crate::fetch::Scanners;
@@ -35,6 +36,7 @@ pub struct Client<'a> {
     /// Where it is told that the broker is.
     pub advertised: Address,
     pub login: Login,
+    pub access: Access,
     pub scanners: Scanners,
 }
 
@@ -46,7 +48,15 @@ pub fn serve(broker: &Broker, stream: Arc<TcpStream>) {
         Err(_) => settings.listen.clone(),
     });
     let login = if settings.users.is_empty() { Login::Done } else { Login::Needed };
-    let client = Client { broker, peer, id: String::new(), advertised, login, scanners: Scanners::default() };
+    let client = Client {
+        broker,
+        peer,
+        id: String::new(),
+        advertised,
+        login,
+        access: Access::All,
+        scanners: Scanners::default(),
+    };
     let served = Socket::new(stream, settings.tls.as_ref()).and_then(|socket| {
         let mut connection = Connection { client, socket, pending: Pending::new(broker), opened: Instant::now() };
         let served = connection.run();
@@ -129,6 +139,7 @@ impl Connection<'_> {
         {
             return Err(malformed("it has not logged in; the port has `users`, so it needs SASL"));
         }
+        self.client.access.admit(self.client.broker, key).map_err(malformed)?;
         if key == PRODUCE && PRODUCE_VERSIONS.contains(&version) {
             return self.pending.add(&mut request, reply);
         }

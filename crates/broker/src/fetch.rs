@@ -11,6 +11,7 @@ use millrace_log::kafka::{self, Codec, Records};
 use millrace_model::{Batch, EventsBuilder};
 use millrace_topics::{Delivery, Fetched, PartitionKey, Place, Scanner, StoreError, Stored};
 
+use crate::access::Access;
 use crate::broker::{Broker, GLANCE};
 use crate::code::Code;
 use crate::connection::Client;
@@ -33,11 +34,11 @@ pub struct Scanners(HashMap<PartitionKey, Scanner>);
 impl Scanners {
     fn with<T>(
         &mut self,
-        broker: &Broker,
+        (broker, access): (&Broker, &Access),
         (topic, partition): (&str, i32),
         read: impl FnOnce(&mut Scanner) -> Result<T, StoreError>,
     ) -> Result<T, Code> {
-        let (shape, partition) = broker.partition(topic, partition)?;
+        let (shape, partition) = access.partition(broker, topic, partition)?;
         let scanner = self.0.remove(&(shape.incarnation, partition));
         let result =
             scanner.map_or_else(|| broker.context.folder.scanner(topic, partition), Ok).and_then(|mut scanner| {
@@ -180,7 +181,7 @@ pub fn fetch(client: &mut Client<'_>, request: &mut Reader, out: &mut Writer) ->
         let mut load = Load { limit: size(most), ..Load::default() };
         let mut gather = |topic: &str, asked: &Asked| {
             let read = |scanner: &mut Scanner| load.gather(scanner, *asked, &broker.settings.zone);
-            let found = client.scanners.with(broker, (topic, asked.partition), read);
+            let found = client.scanners.with((broker, &client.access), (topic, asked.partition), read);
             (asked.partition, found.and_then(|found| found.ok_or(Code::OffsetOutOfRange)))
         };
         let found: ByTopic<_> = asked
@@ -237,7 +238,7 @@ pub fn list_offsets(client: &mut Client<'_>, request: &mut Reader, out: &mut Wri
         };
         let found = match time {
             ..EARLIEST => Err(Code::UnsupportedVersion),
-            _ => client.scanners.with(client.broker, (topic, partition), find),
+            _ => client.scanners.with((client.broker, &client.access), (topic, partition), find),
         };
         let (time, offset) = found.unwrap_or((-1, -1));
         out.i32(partition).code(Code::of(&found)).i64(time).i64(offset).since(4, |out| out.i32(-1))

@@ -4,6 +4,7 @@
 //! Only the protocol versions before "flexible" ones are spoken. Every client has them, and they are small enough to
 //! decode here, where each length is checked before anything is allocated.
 
+mod access;
 mod api;
 mod broker;
 mod budget;

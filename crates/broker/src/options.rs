@@ -27,7 +27,8 @@ pub struct KafkaPortOptions {
     advertise: Option<Address>,
     /// Every client must then use TLS.
     tls: Option<TlsOptions>,
-    /// Names and their passwords. Every client must then log in, with SASL PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.
+    /// Names and their passwords. Every client must then log in, with SASL PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512. These read
+    /// and write every topic; a tenant logs in with a `password` of its own.
     #[serde(default)]
     users: Pairs,
     /// Whether a topic is created when a client first names it. Default: `true`.

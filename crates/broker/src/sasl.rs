@@ -2,6 +2,7 @@
 
 use std::io;
 use std::num::NonZeroU32;
+use std::ops::ControlFlow;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use aws_lc_rs::{digest, hmac, pbkdf2};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use crate::access::Access;
 use crate::code::{Code, Refusal};
 use crate::connection::Client;
 use crate::wire::{Reader, Writer};
@@ -102,23 +104,24 @@ fn salt(user: &str) -> Option<Vec<u8>> {
     Some(hmac::sign(KEY.as_ref()?, user.as_bytes()).as_ref().to_vec())
 }
 
-/// The next step, if there is one, and the reply.
-fn advance(step: Step, token: &str, users: &[(String, String)]) -> Option<(Option<Step>, String)> {
+/// The next step, or else who has logged in; and the reply.
+fn advance(step: Step, token: &str, users: &[(String, String)]) -> Option<(ControlFlow<String, Step>, String)> {
     let password = |user: &str| users.iter().find(|(name, _)| name == user).map(|(_, password)| password.as_str());
     match step {
         Step::Plain => {
             let [acts_as, user, given] = token.split('\0').collect::<Vec<_>>()[..] else { return None };
             let [known, given] = [password(user)?, given].map(|text| digest::digest(&digest::SHA256, text.as_bytes()));
             verify_slices_are_equal(known.as_ref(), given.as_ref()).ok()?;
-            ["", user].contains(&acts_as).then(|| (None, String::new()))
+            ["", user].contains(&acts_as).then(|| (ControlFlow::Break(user.to_owned()), String::new()))
         }
         Step::Scram(hash) => {
             let (challenge, reply) = Challenge::new(hash, token, &STANDARD.encode(random()?), salt)?;
-            Some((Some(Step::Proof(challenge)), reply))
+            Some((ControlFlow::Continue(Step::Proof(challenge)), reply))
         }
         Step::Proof(challenge) => {
             let known = password(&challenge.user);
-            challenge.verify(token, known.unwrap_or_default()).filter(|_| known.is_some()).map(|reply| (None, reply))
+            let reply = challenge.verify(token, known.unwrap_or_default()).filter(|_| known.is_some())?;
+            Some((ControlFlow::Break(challenge.user), reply))
         }
     }
 }
@@ -128,14 +131,21 @@ impl Client<'_> {
         let Login::Begun { step, is_bare } = std::mem::replace(&mut self.login, Login::Failed) else {
             return Err(Code::IllegalSaslState.because("a login begins with a handshake"));
         };
-        let users = &self.broker.settings.users;
+        let users = &Access::logins(self.broker);
         let Some((next, reply)) = str::from_utf8(token).ok().and_then(|token| advance(step, token, users)) else {
             let why = format!("the Kafka client at {} gave a wrong name or password", self.peer);
             self.broker.complain("logins refused", &why);
             std::thread::sleep(PENALTY);
             return Err(Code::SaslAuthenticationFailed.because("Authentication failed: wrong name or password"));
         };
-        self.login = next.map_or(Login::Done, |step| Login::Begun { step, is_bare });
+        self.login = match next {
+            ControlFlow::Continue(step) => Login::Begun { step, is_bare },
+            ControlFlow::Break(name) => {
+                let password = users.iter().find(|(own, _)| *own == name).map(|(_, password)| password.clone());
+                self.access = Access::of(self.broker, name, password.unwrap_or_default());
+                Login::Done
+            }
+        };
         Ok(reply.into_bytes())
     }
 }

@@ -9,6 +9,7 @@ use millrace_pipeline::check_name;
 use millrace_topics::{FOLDER_PARTITIONS_MAX, PARTITIONS_MAX, Shape};
 use parking_lot::Mutex;
 
+use crate::access::Access;
 use crate::broker::{Broker, NODE};
 use crate::code::{Code, Refusal};
 use crate::connection::Client;
@@ -92,12 +93,18 @@ impl Broker {
 pub fn metadata(client: &mut Client<'_>, request: &mut Reader, out: &mut Writer) -> io::Result<()> {
     let (broker, folder) = (client.broker, &client.broker.context.folder);
     let names = request.nullable_list(Reader::text)?.filter(|names| request.version > 0 || !names.is_empty());
-    let may_create = request.since(4, Reader::i8)? != Some(0) && broker.settings.auto_create;
+    let may_create =
+        request.since(4, Reader::i8)? != Some(0) && broker.settings.auto_create && matches!(client.access, Access::All);
     let topics: Vec<(String, Result<Shape, Code>)> = match names {
-        None => folder.shapes().into_iter().map(|(name, shape)| (name, Ok(shape))).collect(),
+        None => folder
+            .shapes()
+            .into_iter()
+            .filter(|(name, _)| client.access.may_read(name))
+            .map(|(name, shape)| (name, Ok(shape)))
+            .collect(),
         Some(names) if may_create => broker.find_or_create(names),
         Some(names) => {
-            let find = |name: String| (folder.shape(&name).ok_or(Code::UnknownTopicOrPartition), name);
+            let find = |name: String| (client.access.partition(broker, &name, 0).map(|(shape, _)| shape), name);
             names.into_iter().map(find).map(|(shape, name)| (name, shape)).collect()
         }
     };

@@ -11,6 +11,8 @@ use crate::{Catalog, Result, plain};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
+    /// Sees only the tenants that list it among their `users`.
+    Tenant,
     Viewer,
     Editor,
     Admin,

@@ -116,6 +116,8 @@ enum Cells<'a> {
     Host,
     Op,
     Seq,
+    /// The names of a row's unchanged columns, where a format cannot leave them out.
+    Unchanged,
 }
 
 impl Field<'_> {
@@ -127,6 +129,7 @@ impl Field<'_> {
             Cells::Host => Value::Text(rows.host(row)),
             Cells::Op => Value::Text(str::from_utf8(&rows.ops()[row..=row]).unwrap_or_default()),
             Cells::Seq => Value::Long(rows.seqs()[row]),
+            Cells::Unchanged => Value::Null,
         }
     }
 }
@@ -215,12 +218,13 @@ impl Encoder {
             let cells = if column.is_open() { Cells::Open(view) } else { Cells::Column(view, plain) };
             Field { name: &column.name, kind: column.kind, cells }
         });
-        let keyed = self.system_columns || !schema.key.is_empty();
+        let keyed = self.system_columns || schema.is_changes;
         let system = [
             (self.system_columns, "_time", ColumnType::Datetime, Cells::Time),
             (self.system_columns, "_host", ColumnType::String, Cells::Host),
             (keyed, "_op", ColumnType::String, Cells::Op),
             (keyed, "_seq", ColumnType::Long, Cells::Seq),
+            (schema.may_omit && self.format == Some(Format::Csv), "_unchanged", ColumnType::String, Cells::Unchanged),
         ];
         let system = system
             .into_iter()
@@ -241,7 +245,7 @@ impl Encoder {
         let fields: Vec<(Key, Field<'_>)> = keys.collect();
         room.fill(out, 0..rows.len(), |out, row| {
             let start = out.len();
-            for (key, field) in &fields {
+            for (column, (key, field)) in fields.iter().enumerate() {
                 if let Cells::Column(ColumnView::Text(texts), true) = field.cells {
                     key.write(out);
                     json::write_plain(out, texts.value(row));
@@ -253,6 +257,7 @@ impl Encoder {
                         out.extend_from_slice(&object.as_bytes()[1..object.len() - 1]);
                     }
                     (Cells::Open(_), _) => {}
+                    (_, Value::Null) if rows.is_unchanged(row, column) => {}
                     (Cells::Time | Cells::Host | Cells::Op | Cells::Seq, _)
                         if has_open_column(fields.last().map(|(_, last)| last), row, field.name) => {}
                     (_, value) => {
@@ -278,6 +283,10 @@ impl Encoder {
                 out.extend((index > 0).then_some(b','));
                 let start = out.len();
                 match field.get(rows, row) {
+                    _ if matches!(field.cells, Cells::Unchanged) => {
+                        let left = fields.iter().enumerate().filter(|(column, _)| rows.is_unchanged(row, *column));
+                        out.extend(left.map(|(_, field)| field.name).collect::<Vec<_>>().join(" ").bytes());
+                    }
                     Value::Text(text) if field.kind == ColumnType::Json => {
                         out.extend_from_slice(json::as_text(text).as_bytes())
                     }

@@ -49,6 +49,9 @@ pub(crate) fn write_typed(out: &mut Vec<u8>, value: Value<'_>, kind: ColumnType)
     match value {
         Value::Null => out.extend_from_slice(b"null"),
         Value::Text(text) if kind == ColumnType::String => write_string(out, text),
+        // JSON has no number for `NaN` and `Infinity`.
+        Value::Text(text) if kind == ColumnType::Decimal && text.ends_with(['N', 'y']) => write_plain(out, text),
+        Value::Double(number) if !number.is_finite() => write_plain(out, crate::text::not_finite(number)),
         Value::Text(json) => write_raw(out, json),
         Value::Long(_) | Value::Double(_) | Value::Boolean(_) => write_value(out, value),
         Value::Date(_) | Value::Datetime(_) | Value::Binary(_) => {

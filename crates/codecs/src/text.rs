@@ -21,11 +21,20 @@ pub fn write_value(out: &mut Vec<u8>, value: Value<'_>) {
         Value::Null => {}
         Value::Text(text) => out.extend_from_slice(text.as_bytes()),
         Value::Long(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+        Value::Double(number) if !number.is_finite() => out.extend_from_slice(not_finite(number).as_bytes()),
         Value::Double(number) => drop(serde_json::to_writer(out, &number)),
         Value::Boolean(flag) => out.extend_from_slice(if flag { b"true" } else { b"false" }),
         Value::Date(days) => time::write_date(out, days),
         Value::Datetime(micros) => time::write_rfc3339(out, micros),
         Value::Binary(bytes) => out.extend_from_slice(STANDARD.encode(bytes).as_bytes()),
+    }
+}
+
+pub(crate) fn not_finite(number: f64) -> &'static str {
+    match number {
+        f64::INFINITY => "Infinity",
+        f64::NEG_INFINITY => "-Infinity",
+        _ => "NaN",
     }
 }
 

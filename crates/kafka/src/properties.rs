@@ -67,7 +67,7 @@ pub fn check(cluster: &Cluster, sides: &[Side]) -> Result<(), Invalid> {
     }
     for side in sides {
         let Settings { tls, sasl, .. } = settings(cluster, *side)?;
-        tls.map_or(Ok(()), |tls| tls.check_for_pem()).map_err(|invalid| invalid.within("tls"))?;
+        tls.map_or(Ok(()), |tls| tls.check_for_pem("Kafka's client")).map_err(|invalid| invalid.within("tls"))?;
         let lacks_login =
             |sasl: Sasl| sasl.mechanism != Mechanism::Gssapi && (sasl.username.is_none() || sasl.password.is_none());
         if sasl.is_some_and(lacks_login) {

@@ -41,6 +41,8 @@ pub enum Command {
     Status(StatusArgs),
     /// Looks into and repairs topics
     Topic(TopicArgs),
+    /// Loads the rows that captured tables hold now, beside their changes; resumes a table that is stopped
+    Snapshot(crate::snapshot::SnapshotArgs),
     /// Tests alerts on log files; lists, acknowledges and silences those that fire
     Alert(crate::alert::AlertArgs),
     /// Manages accounts and API tokens

@@ -17,6 +17,7 @@ mod parse;
 #[cfg(feature = "server")]
 mod ready;
 mod run;
+mod snapshot;
 mod suggest;
 mod topic;
 mod yaml;
@@ -38,7 +39,12 @@ pub fn registry() -> Registry {
 
 /// All but the server's.
 fn stages(desk: Desk) -> Registry {
-    let registry = Registry::new::<millrace_tables::Table>()
+    let registry = Registry::new::<millrace_tables::Table>();
+    // Each extension reads the topics of those before it.
+    #[cfg(feature = "databases")]
+    let registry = millrace_databases::register(registry);
+    let registry = registry
+        .extension(Arc::new(millrace_tables::Tenancy))
         .extension(Arc::new(Alerting { desk }))
         .extension(Arc::new(enrol::Enrolling));
     #[cfg(feature = "kafka")]
@@ -91,6 +97,7 @@ pub fn main() -> ExitCode {
         Command::Suggest(args) => suggest::suggest(&args),
         Command::Status(args) => ledger::status(&args),
         Command::Topic(args) => topic::topic(args),
+        Command::Snapshot(args) => snapshot::snapshot(&args),
         Command::Schema => check::schema(),
         Command::Alert(args) => alert::alert(args),
         #[cfg(feature = "server")]

@@ -142,7 +142,8 @@ fn print_groups(out: &mut dyn Write, status: &Status, topic: Option<&str>, forma
 
 fn tail(client: &mut Client, args: &TailArgs, out: &mut dyn Write) -> Result<()> {
     let status = client.status()?;
-    let topic = find(&status, &args.topic)?;
+    let topic = status.report.topic_or_holder(&args.topic).map_or_else(|| find(&status, &args.topic), Ok)?;
+    let table = (topic.name != args.topic).then(|| args.topic.clone());
     let format = match args.format {
         Some(EventFormat::Text) => Some(Format::Text),
         Some(EventFormat::Ums) => Some(Format::Ums),
@@ -154,6 +155,7 @@ fn tail(client: &mut Client, args: &TailArgs, out: &mut dyn Write) -> Result<()>
     let start = |partition| match from {
         Some(Place::Latest) => Place::Offset(end(partition)),
         Some(place) => place,
+        None if table.is_some() => Place::Earliest,
         // Every record holds an event or a row at least.
         None => Place::Offset(end(partition).saturating_sub(args.lines.into())),
     };
@@ -164,7 +166,13 @@ fn tail(client: &mut Client, args: &TailArgs, out: &mut dyn Write) -> Result<()>
         for (partition, place) in &mut readers {
             let mut last = VecDeque::new();
             loop {
-                let request = Request::Read { topic: args.topic.clone(), partition: *partition, from: *place, format };
+                let request = Request::Read {
+                    topic: topic.name.clone(),
+                    partition: *partition,
+                    from: *place,
+                    format,
+                    table: table.clone(),
+                };
                 let (Reply::Read { next: Some(next), lengths }, data) = client.call(request, &[])? else { break };
                 *place = Place::Offset(next);
                 match keep {

@@ -21,6 +21,31 @@ impl Batch {
         }
     }
 
+    pub fn namespace(&self) -> Option<&Namespace> {
+        match self {
+            Self::Events(_) => None,
+            Self::Rows(rows) => Some(&rows.schema().namespace),
+            Self::Control(Control::Heartbeat { namespace, .. } | Control::EndOfVersion { namespace, .. }) => {
+                Some(namespace)
+            }
+        }
+    }
+
+    /// The one stage or table that is to take it, if it is not for all.
+    pub fn only_for(&self) -> Option<&str> {
+        match self {
+            Self::Events(events) => events.shared().only_for.as_deref(),
+            Self::Rows(rows) => rows.only_for.as_deref(),
+            Self::Control(_) => None,
+        }
+    }
+
+    /// Whether a `from` names its topic, or else the captured table that it is of.
+    pub fn is_among(&self, from: &[String], topic: &str) -> bool {
+        let is_named = |name: &str| from.iter().any(|pattern| crate::options::fits(pattern, name));
+        is_named(topic) || self.namespace().is_none_or(|namespace| is_named(&namespace.qualified()))
+    }
+
     /// Where it was first stored, given where it is stored here. Ids that must survive a hop derive from it.
     pub fn first_origin(&self, here: Origin) -> Origin {
         if let Self::Events(events) = self { events.shared().origin.unwrap_or(here) } else { here }

@@ -1,7 +1,8 @@
 //! Rows as they are stored: one self-contained Arrow IPC stream, as the value of one record.
 //!
 //! The stream's fields are the table's columns, then `_time`, `_seq`, `_op` and, if the rows come from several
-//! hosts, `_host`. Its metadata holds the table's schema as JSON, and the host if there is only one.
+//! hosts, `_host`, and if any has an unchanged column, `_unchanged`. Its metadata holds the table's schema as JSON, the
+//! host if there is only one, and what else the rows share.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,6 +19,8 @@ use crate::{EventBatch, Hosts, Malformed, Rows, TableSchema};
 
 const SCHEMA_KEY: &str = "millrace.schema";
 const HOST_KEY: &str = "millrace.host";
+const SNAPSHOT_KEY: &str = "millrace.snapshot";
+const FOR_KEY: &str = "millrace.for";
 /// Room for the record's prefix. A multiple of 8 keeps Arrow's buffers aligned.
 const HEADROOM: usize = 64;
 
@@ -42,9 +45,14 @@ impl Rows {
             Hosts::One(host) => drop(metadata.insert(HOST_KEY.to_owned(), host.clone())),
             Hosts::Each(hosts) => arrays.push(Arc::new(hosts.clone())),
         }
+        arrays.extend(self.unchanged.clone().map(|all| Arc::new(all) as ArrayRef));
+        metadata.extend(self.is_snapshot.then(|| (SNAPSHOT_KEY.to_owned(), String::new())));
+        metadata.extend(self.only_for.clone().map(|stage| (FOR_KEY.to_owned(), stage)));
         let names = self.schema.columns.iter().map(|column| column.name.as_str());
         let fields: Vec<Field> = names
-            .chain(["_time", "_seq", "_op", "_host"])
+            .chain(["_time", "_seq", "_op"])
+            .chain(matches!(self.hosts, Hosts::Each(_)).then_some("_host"))
+            .chain(["_unchanged"])
             .zip(&arrays)
             .map(|(name, array)| Field::new(name, array.data_type().clone(), true))
             .collect();
@@ -90,6 +98,9 @@ impl Rows {
             seqs: system.get(1).and_then(|array| array.as_primitive_opt().cloned()).ok_or_else(|| missing("`_seq`"))?,
             ops: system.get(2).and_then(|array| array.as_primitive_opt().cloned()).ok_or_else(|| missing("`_op`"))?,
             hosts: hosts.ok_or_else(|| missing("`_host`"))?,
+            unchanged: system.last().and_then(|array| array.as_binary_opt().cloned()),
+            is_snapshot: metadata.contains_key(SNAPSHOT_KEY),
+            only_for: metadata.get(FOR_KEY).cloned(),
             schema: Arc::new(schema),
         })
     }
@@ -113,8 +124,10 @@ mod tests {
             (ColumnType::Binary, Value::Binary(&[0, 255])),
         ];
         let columns = cases.iter().map(|(kind, _)| Column::new(kind.name(), *kind)).collect();
-        let schema =
-            Arc::new(TableSchema { namespace: Namespace::for_log("a.b.c.d", 2).unwrap(), columns, key: vec![1] });
+        let schema = Arc::new(TableSchema {
+            key: vec![1],
+            ..TableSchema::new(Namespace::for_log("a.b.c.d", 2).unwrap(), columns)
+        });
         let values = cases.map(|(_, value)| value);
         for second_host in ["one", "two"] {
             let mut builder = RowsBuilder::new(schema.clone(), 2);
@@ -133,8 +146,23 @@ mod tests {
     }
 
     #[test]
+    fn an_unchanged_column_is_told_from_null_after_storage_and_slicing() {
+        let columns = (0..10).map(|at| Column::new(at.to_string(), ColumnType::Long)).collect();
+        let schema = TableSchema::new(Namespace::for_log("a.b.c.d", 0).unwrap(), columns);
+        let (mut builder, mut row) = (RowsBuilder::new(Arc::new(schema), 0), crate::Row::default());
+        for (unchanged, host) in [(99, "a"), (9, "b"), (99, "a")] {
+            row.clear();
+            (0..10).for_each(|at| if at == unchanged { row.push_unchanged() } else { row.push(Value::Null) });
+            builder.push_row(&row, 0, host, Op::Update, 0);
+        }
+        let rows = Rows::from_record(&builder.finish().to_record().unwrap()).unwrap().slice(1, 2);
+        let marked: Vec<_> = (0..20).filter(|at| rows.is_unchanged(at / 10, at % 10)).collect();
+        assert_eq!((marked, rows.host(0)), (vec![9], "b"));
+    }
+
+    #[test]
     fn ids_follow_the_clock_from_dbuss_origin() {
-        let schema = TableSchema { namespace: Namespace::for_log("a.b.c.d", 0).unwrap(), columns: vec![], key: vec![] };
+        let schema = TableSchema::new(Namespace::for_log("a.b.c.d", 0).unwrap(), vec![]);
         let mut builder = RowsBuilder::new(Arc::new(schema), 1);
         builder.push(&[], 0, "", Op::Insert, 0);
         // 2017-12-17 13:57:30 at UTC+8, for which DBus wrote this id with an offset of 228867.

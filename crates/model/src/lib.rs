@@ -7,6 +7,7 @@ mod ledger;
 mod namespace;
 pub mod options;
 mod packer;
+mod row;
 mod rows;
 mod rows_builder;
 mod schema;
@@ -17,9 +18,10 @@ pub use events::{Event, EventBatch, EventsBuilder, Headers, Malformed, Shared};
 pub use ledger::Counts;
 pub use namespace::Namespace;
 pub use packer::Packer;
+pub use row::Row;
 pub use rows::{ColumnView, Hosts, Op, Rows, Value};
 pub use rows_builder::RowsBuilder;
-pub use schema::{Column, ColumnType, OPEN_COLUMNS, TableSchema};
+pub use schema::{Column, ColumnType, Form, OPEN_COLUMNS, TableSchema};
 
 /// Milliseconds since 1970, UTC: the time of an event, and of the clock.
 pub type Millis = i64;
@@ -40,6 +42,12 @@ pub const DELIVERIES: &str = "_deliveries";
 pub const UNKNOWN: &str = "_unknown";
 /// The header of a line in `_unknown` that names the topic which it came from.
 pub const UNKNOWN_FROM: &str = "unknown.topic";
+
+/// The topic of what has happened to captured tables, such as a change of their columns.
+pub const NOTICES: &str = "_notices";
+
+/// The topic through which a capture is asked for a snapshot.
+pub const REQUESTS: &str = "_requests";
 
 /// A hash that is the same on every machine and in every release.
 pub fn digest(bytes: impl AsRef<[u8]>) -> u64 {

@@ -44,6 +44,33 @@ impl Namespace {
         &self.0[3]
     }
 
+    /// The namespace of a database's table. `shard` is the physical table, if several are merged.
+    pub fn for_table(
+        system: &str,
+        instance: &str,
+        (schema, table): (&str, &str),
+        version: u32,
+        shard: Option<&str>,
+    ) -> Self {
+        Self([system, instance, schema, table, &version.to_string(), "0", shard.unwrap_or("0")].map(Self::part))
+    }
+
+    /// `schema.table`.
+    pub fn qualified(&self) -> String {
+        format!("{}.{}", self.0[2], self.0[3])
+    }
+
+    pub fn version(&self) -> u32 {
+        self.0[4].parse().unwrap_or(0)
+    }
+
+    /// As DBus's router names it for a tenant, with a version that is so much higher.
+    pub fn for_tenant(&self, tenant: &str, later: u32) -> Self {
+        let mut parts = self.0.clone();
+        (parts[1], parts[4]) = (format!("{}!{tenant}", parts[1]), self.version().saturating_add(later).to_string());
+        Self(parts)
+    }
+
     /// The namespace of the rows that came from `host`. Only a wildcard is replaced.
     pub fn on_host(&self, host: &str) -> Self {
         let mut parts = self.0.clone();

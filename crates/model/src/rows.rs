@@ -8,7 +8,7 @@ use arrow_array::{
     TimestampMicrosecondArray, UInt8Array,
 };
 
-use crate::{ColumnType, TableSchema};
+use crate::{ColumnType, Row, RowsBuilder, TableSchema};
 
 /// What happened to a row. The value is its letter in UMS.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,11 +19,15 @@ pub enum Op {
     Delete = b'd',
     /// The row as it was before the update that follows.
     Before = b'b',
+    /// All earlier rows of the table are gone. Its columns are null, and it has a batch to itself.
+    Truncate = b't',
 }
 
 impl Op {
     pub fn from_letter(letter: u8) -> Option<Self> {
-        [Self::Insert, Self::Update, Self::Delete, Self::Before].into_iter().find(|op| *op as u8 == letter)
+        [Self::Insert, Self::Update, Self::Delete, Self::Before, Self::Truncate]
+            .into_iter()
+            .find(|op| *op as u8 == letter)
     }
 }
 
@@ -59,6 +63,12 @@ pub struct Rows {
     pub(crate) seqs: Int64Array,
     pub(crate) ops: UInt8Array,
     pub(crate) hosts: Hosts,
+    /// For each row, a bit for each column that is unchanged. `None` if there is no such column.
+    pub(crate) unchanged: Option<BinaryArray>,
+    /// They were read from a table, and not from its log.
+    pub is_snapshot: bool,
+    /// The one stage that is to take them.
+    pub only_for: Option<String>,
 }
 
 impl Rows {
@@ -87,6 +97,47 @@ impl Rows {
     /// Each row's `_op`, as the letter of its [`Op`].
     pub fn ops(&self) -> &[u8] {
         self.ops.values()
+    }
+
+    pub fn op(&self, row: usize) -> Op {
+        Op::from_letter(self.ops()[row]).unwrap_or(Op::Insert)
+    }
+
+    /// Whether an update has left a column out, which then reads as null.
+    #[inline]
+    pub fn is_unchanged(&self, row: usize, column: usize) -> bool {
+        let byte = |all: &BinaryArray| all.value(row).get(column / 8).copied();
+        self.unchanged.as_ref().and_then(byte).is_some_and(|byte| byte & 1 << (column % 8) != 0)
+    }
+
+    pub fn has_unchanged(&self) -> bool {
+        self.unchanged.is_some()
+    }
+
+    /// The same rows in a schema whose columns have the same types.
+    pub fn in_schema(self, schema: Arc<TableSchema>) -> Self {
+        debug_assert!(schema.columns.iter().map(|own| own.kind).eq(self.schema.columns.iter().map(|own| own.kind)));
+        Self { schema, ..self }
+    }
+
+    /// Copies a row into `out`.
+    pub fn read(&self, row: usize, out: &mut Row) {
+        out.clear();
+        for (column, view) in self.columns().enumerate() {
+            if self.is_unchanged(row, column) { out.push_unchanged() } else { out.push(view.get(row)) }
+        }
+    }
+
+    /// The rows for which `make` fills a row of `schema`, and gives its operation. They keep their times, hosts and ids.
+    pub fn rebuild(&self, schema: &Arc<TableSchema>, mut make: impl FnMut(usize, &mut Row) -> Option<Op>) -> Self {
+        let (mut builder, mut out) = (RowsBuilder::new(schema.clone(), self.len()), Row::default());
+        for row in 0..self.len() {
+            out.clear();
+            if let Some(op) = make(row, &mut out) {
+                builder.push_row(&out, self.times()[row], self.host(row), op, self.seqs()[row]);
+            }
+        }
+        Self { is_snapshot: self.is_snapshot, only_for: self.only_for.clone(), ..builder.finish() }
     }
 
     pub fn host(&self, row: usize) -> &str {
@@ -119,6 +170,9 @@ impl Rows {
                 Hosts::One(host) => Hosts::One(host.clone()),
                 Hosts::Each(hosts) => Hosts::Each(hosts.slice(start, len)),
             },
+            unchanged: self.unchanged.as_ref().map(|all| all.slice(start, len)),
+            is_snapshot: self.is_snapshot,
+            only_for: self.only_for.clone(),
         }
     }
 

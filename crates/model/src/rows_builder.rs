@@ -1,12 +1,12 @@
 use std::sync::Arc;
 
 use arrow_array::builder::{
-    BinaryBuilder, BooleanBuilder, Date32Builder, Float64Builder, Int64Builder, StringBuilder,
+    ArrayBuilder, BinaryBuilder, BooleanBuilder, Date32Builder, Float64Builder, Int64Builder, StringBuilder,
     TimestampMicrosecondBuilder,
 };
 use arrow_array::{ArrayRef, TimestampMicrosecondArray};
 
-use crate::{ColumnType, Hosts, Op, Rows, TableSchema, Value};
+use crate::{ColumnType, Hosts, Op, Row, Rows, TableSchema, Value};
 
 /// A table's record is split near this size, which stays under the default message limit of a Kafka broker.
 const RECORD_BYTES: usize = 512 << 10;
@@ -98,6 +98,8 @@ pub struct RowsBuilder {
     first_host: String,
     /// Begun when a second host appears.
     hosts: Option<StringBuilder>,
+    /// Begun with the first unchanged column, and filled up to the last.
+    unchanged: Option<BinaryBuilder>,
     bytes: usize,
 }
 
@@ -111,6 +113,7 @@ impl RowsBuilder {
             ops: Vec::with_capacity(expected_rows),
             first_host: String::new(),
             hosts: None,
+            unchanged: None,
             bytes: 0,
         }
     }
@@ -119,10 +122,34 @@ impl RowsBuilder {
     #[inline]
     pub fn push(&mut self, values: &[Value<'_>], time: i64, host: &str, op: Op, seq: i64) {
         debug_assert_eq!(values.len(), self.columns.len());
-        self.bytes += 17;
         for (column, value) in self.columns.iter_mut().zip(values) {
             self.bytes += column.push(*value);
         }
+        self.end_row(time, host, op, seq);
+    }
+
+    /// The same for a row that may have unchanged columns.
+    pub fn push_row(&mut self, row: &Row, time: i64, host: &str, op: Op, seq: i64) {
+        debug_assert_eq!(row.len(), self.columns.len());
+        let mut bits = Vec::new();
+        for (at, column) in self.columns.iter_mut().enumerate() {
+            self.bytes += column.push(row.get(at));
+            if row.is_unchanged(at) {
+                bits.resize(at / 8 + 1, 0u8);
+                bits[at / 8] |= 1 << (at % 8);
+            }
+        }
+        if !bits.is_empty() {
+            let all = self.unchanged.get_or_insert_default();
+            all.append_value_n([], self.times.len() - all.len());
+            all.append_value(bits);
+        }
+        self.end_row(time, host, op, seq);
+    }
+
+    #[inline]
+    fn end_row(&mut self, time: i64, host: &str, op: Op, seq: i64) {
+        self.bytes += 17;
         if self.times.is_empty() {
             host.clone_into(&mut self.first_host);
         } else if self.hosts.is_some() || host != self.first_host {
@@ -144,6 +171,11 @@ impl RowsBuilder {
         self.times.is_empty()
     }
 
+    /// About how much the rows take.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Whether the rows fill a record.
     pub fn is_full(&self) -> bool {
         self.bytes >= RECORD_BYTES
@@ -153,6 +185,12 @@ impl RowsBuilder {
     pub fn finish(&mut self) -> Rows {
         self.bytes = 0;
         Rows {
+            unchanged: self.unchanged.take().map(|mut all| {
+                all.append_value_n([], self.times.len() - all.len());
+                all.finish()
+            }),
+            is_snapshot: false,
+            only_for: None,
             schema: self.schema.clone(),
             columns: self.columns.iter_mut().map(ColumnBuilder::finish).collect(),
             times: TimestampMicrosecondArray::from(std::mem::take(&mut self.times)).with_timezone("UTC"),

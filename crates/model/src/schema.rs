@@ -47,6 +47,11 @@ impl ColumnType {
         }
     }
 
+    /// Whether its values are [`crate::Value::Text`].
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::String | Self::Decimal | Self::Json)
+    }
+
     pub(crate) fn arrow(self) -> DataType {
         match self {
             // Arrow's decimals have one scale for the column, and a log's have one each.
@@ -86,4 +91,62 @@ pub struct TableSchema {
     /// The positions of the columns that identify a row. A log table has none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub key: Vec<usize>,
+    /// Its rows are changes, so that they mean little without `_op` and `_seq`.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_changes: bool,
+    /// An update may leave columns out as unchanged.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub may_omit: bool,
+    /// One for each column, or none if all are plain.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forms: Vec<Form>,
+    /// The positions of the columns that have been masked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub masked: Vec<usize>,
+}
+
+fn is_false(flag: &bool) -> bool {
+    !flag
+}
+
+impl TableSchema {
+    pub fn new(namespace: Namespace, columns: Vec<Column>) -> Self {
+        let (key, is_changes, may_omit, forms, masked) = Default::default();
+        Self { namespace, columns, key, is_changes, may_omit, forms, masked }
+    }
+
+    pub fn form(&self, column: usize) -> Form {
+        self.forms.get(column).copied().unwrap_or_default()
+    }
+
+    /// What UMS calls a column's type. Wormhole cannot convert a `jsonobject`, so JSON is a string.
+    pub fn ums_type(&self, column: usize) -> &'static str {
+        match (self.form(column), self.columns[column].kind) {
+            (Form::Int, _) => "int",
+            (Form::Unsigned, _) => "long",
+            (Form::Float, _) => "float",
+            (Form::Date, _) => "date",
+            (Form::Datetime, _) => "datetime",
+            (Form::Plain, ColumnType::Json) => "string",
+            (Form::Plain, kind) => kind.name(),
+        }
+    }
+}
+
+/// What a database has said of a column, beyond its [`ColumnType`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Form {
+    #[default]
+    Plain,
+    /// A `long` of 32 bits.
+    Int,
+    /// A `decimal` that is an integer of 64 bits without a sign.
+    Unsigned,
+    /// A `double` of 32 bits.
+    Float,
+    /// A `string` with a day as the database writes it, which may be `0000-00-00` or `infinity`.
+    Date,
+    /// The same with a time on the wall clock, which is no instant.
+    Datetime,
 }

@@ -26,9 +26,21 @@ pub use crate::problem::{Problem, Problems, Severity};
 pub use crate::secrets::{Secrets, is_secret};
 
 /// The sections that hold names, each with its options.
-pub const SECTIONS: [&str; 8] = ["topics", "sources", "tables", "alerts", "lists", "contacts", "channels", "sinks"];
+pub const SECTIONS: [&str; 11] = [
+    "topics",
+    "sources",
+    "changes",
+    "tables",
+    "tenants",
+    "tenant_masks",
+    "alerts",
+    "lists",
+    "contacts",
+    "channels",
+    "sinks",
+];
 /// Reserved, so that a file written for a later release is refused with the true cause.
-const LATER: [&str; 2] = ["flows", "tenants"];
+const LATER: [&str; 1] = ["flows"];
 const NAME_LEN_MAX: usize = 200;
 
 /// A name with its options, such as a topic, a source or an alert.
@@ -90,7 +102,10 @@ pub struct Pipeline {
     pub health: Option<Entry>,
     pub topics: Vec<Entry>,
     pub sources: Vec<Entry>,
+    pub changes: Vec<Entry>,
     pub tables: Vec<Entry>,
+    pub tenants: Vec<Entry>,
+    pub tenant_masks: Vec<Entry>,
     pub alerts: Vec<Entry>,
     pub lists: Vec<Entry>,
     pub contacts: Vec<Entry>,
@@ -104,7 +119,10 @@ impl Pipeline {
         match name {
             "topics" => &self.topics,
             "sources" => &self.sources,
+            "changes" => &self.changes,
             "tables" => &self.tables,
+            "tenants" => &self.tenants,
+            "tenant_masks" => &self.tenant_masks,
             "alerts" => &self.alerts,
             "lists" => &self.lists,
             "contacts" => &self.contacts,
@@ -118,7 +136,10 @@ impl Pipeline {
         Some(match name {
             "topics" => &mut self.topics,
             "sources" => &mut self.sources,
+            "changes" => &mut self.changes,
             "tables" => &mut self.tables,
+            "tenants" => &mut self.tenants,
+            "tenant_masks" => &mut self.tenant_masks,
             "alerts" => &mut self.alerts,
             "lists" => &mut self.lists,
             "contacts" => &mut self.contacts,

@@ -1,4 +1,4 @@
-//! Reading the scripts that `lua` interceptors and steps name.
+//! Reading the scripts that `lua` interceptors, steps and masks name.
 //!
 //! A script's text becomes the option `code`, so nothing below reads a file, and a reload sees an edited script as
 //! a changed stage.
@@ -22,11 +22,21 @@ pub fn load(node: &mut Node, base: &Path, problems: &mut Problems) {
                     ("interceptors" | "steps", Kind::Map(item)) if item.len() == 1 && item[0].0.text() == "lua" => {
                         problems.keep(fill(value, base));
                     }
+                    ("mask", Kind::Map(_)) => fill_masks(value, base, problems),
                     _ => load(value, base, problems),
                 }
             }
         }
         Kind::Null | Kind::Scalar(_) => {}
+    }
+}
+
+/// They lie under the names of columns, and perhaps of tables.
+fn fill_masks(node: &mut Node, base: &Path, problems: &mut Problems) {
+    let Kind::Map(pairs) = &mut node.kind else { return };
+    for (_, value) in pairs {
+        problems.keep(fill(value, base));
+        fill_masks(value, base, problems);
     }
 }
 

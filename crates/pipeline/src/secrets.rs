@@ -18,7 +18,7 @@ pub enum Secrets {
 /// Whether a key's name says that its value is not to be shown.
 pub fn is_secret(key: &str) -> bool {
     let key = key.to_lowercase();
-    ["password", "passwd", "secret", "token", "jaas", "credential", "authorization"]
+    ["password", "passwd", "secret", "token", "jaas", "credential", "authorization", "salt"]
         .iter()
         .any(|word| key.contains(word))
 }

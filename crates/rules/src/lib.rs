@@ -16,7 +16,7 @@ mod shape;
 mod steps;
 mod table;
 
-pub use condition::{Conditions, FieldTest, LineTest};
+pub use condition::{Condition, Conditions, FieldTest, LineTest};
 pub use regex::{Matcher, Regex, quote};
 pub use replacement::Replacement;
 pub use row::{Cell, Scratch};

@@ -27,11 +27,7 @@ fn apply(rules: &Rules, line: &str) -> String {
         only_for: None,
         origin: None,
     }));
-    let schema = TableSchema {
-        namespace: Namespace::for_log("a.b.c.d", 0).unwrap(),
-        columns: rules.columns().to_vec(),
-        key: vec![],
-    };
+    let schema = TableSchema::new(Namespace::for_log("a.b.c.d", 0).unwrap(), rules.columns().to_vec());
     let mut rows = RowsBuilder::new(Arc::new(schema), 1);
     let event = events.iter().next().unwrap();
     match Worker::default()

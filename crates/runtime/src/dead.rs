@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use millrace_model::{Batch, DEAD, Event, EventsBuilder, Malformed, Origin, Shared, UNKNOWN};
+use millrace_model::{Batch, DEAD, Event, EventsBuilder, Malformed, Millis, Origin, Shared, UNKNOWN};
 use millrace_topics::Packed;
 
 pub(crate) const PREFIX: &str = "dead.";
 pub(crate) const FOR: &str = "dead.for";
 pub(crate) const INCARNATION: &str = "dead.incarnation";
 pub(crate) const PARTITION: &str = "dead.partition";
+pub(crate) const OFFSET: &str = "dead.offset";
+/// Marks a letter that only says where its event is.
+pub(crate) const WITHHELD: &str = "dead.withheld";
 
 /// Collects the dead letters of one batch.
 pub struct DeadLetters<'a> {
@@ -42,7 +45,7 @@ impl<'a> DeadLetters<'a> {
             ("dead.topic", self.topic),
             (INCARNATION, &incarnation),
             (PARTITION, &partition),
-            ("dead.offset", &offset),
+            (OFFSET, &offset),
         ];
         let first = event.shared().origin.map(|Origin { incarnation, partition, offset, .. }| {
             format!("{incarnation}/{partition}/{}", offset.wrapping_add(index as u64))
@@ -51,6 +54,13 @@ impl<'a> DeadLetters<'a> {
             first.as_deref().map(|first| ("dead.origin", first)).into_iter().chain(target.map(|target| (FOR, target)));
         let headers = event.own_headers().chain(headers).chain(more);
         self.builder.push_full(event.body, event.time, event.key, headers);
+    }
+
+    /// The same for a stage with masks: the letter says where the event or the row is, and holds nothing of it.
+    pub fn push_reference(&mut self, time: Millis, index: usize, target: Option<&str>, reason: &str) {
+        let mut empty = EventsBuilder::default();
+        empty.push_full(b"", time, None, [(WITHHELD, "true")].into_iter());
+        empty.finish(Arc::default()).iter().for_each(|event| self.push(&event, index, target, reason));
     }
 
     /// The batch for `_dead`, given what the failed events shared.

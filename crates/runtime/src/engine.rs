@@ -94,6 +94,7 @@ impl Engine {
             Ok(()) => {
                 let shared = plan.stages.iter().filter_map(|stage| stage.shared());
                 self.world.live.cluster().iter().zip([shared]).for_each(|(cluster, own)| cluster.share(own.collect()));
+                self.world.live.facts.lock().tenants = plan.tenants.clone().into();
                 self.plan = plan;
             }
             // The old stages take their ports back as they open.

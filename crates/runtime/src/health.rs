@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tracing::{error, info, warn};
 
+use crate::capture::CaptureStatus;
+
 const NOTICES_MAX: usize = 32;
 const OVERFLOW: &str = "~";
 
@@ -16,6 +18,25 @@ const OVERFLOW: &str = "~";
 pub struct Trouble {
     pub since: Millis,
     pub cause: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AlarmKind {
+    /// A captured table has just changed.
+    Schema,
+    /// A database may soon drop what has not been read, or keeps too much of it.
+    Retention,
+    /// A table's rows no longer come.
+    Stopped,
+}
+
+/// What a task wants a health alert raised for at once.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alarm {
+    pub kind: AlarmKind,
+    pub subject: String,
+    pub summary: String,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -50,6 +71,10 @@ pub struct Health {
     /// It has read all its input, and still has work in hand.
     #[serde(default)]
     pub unsettled: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub alarms: Vec<Alarm>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capture: Option<Arc<CaptureStatus>>,
 }
 
 impl Health {
@@ -128,6 +153,26 @@ impl Monitor {
         }
     }
 
+    /// Sets all its alarms. Each new one is logged.
+    pub fn set_alarms(&self, mut alarms: Vec<Alarm>) {
+        let mut health = self.0.lock();
+        alarms.truncate(NOTICES_MAX);
+        for new in alarms
+            .iter()
+            .filter(|new| health.alarms.iter().all(|old| (old.kind, &old.subject) != (new.kind, &new.subject)))
+        {
+            match new.kind {
+                AlarmKind::Stopped => error!(stage = %health.stage, "{}: {}", new.subject, new.summary),
+                _ => warn!(stage = %health.stage, "{}: {}", new.subject, new.summary),
+            }
+        }
+        health.alarms = alarms;
+    }
+
+    pub fn set_capture(&self, status: CaptureStatus) {
+        self.0.lock().capture = Some(Arc::new(status));
+    }
+
     pub fn gauge(&self, name: &str, value: u64) {
         self.0.lock().gauges.insert(name.to_owned(), value);
     }
@@ -142,7 +187,7 @@ impl Monitor {
     }
 
     /// Says once that a source or a sink has set events aside.
-    pub(crate) fn dead_letters(&self, count: u64) {
+    pub fn dead_letters(&self, count: u64) {
         if count > 0 {
             self.notice("dead letters", "events have gone to `_dead`; `millrace topic tail _dead` shows them and why");
         }

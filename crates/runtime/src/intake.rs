@@ -158,6 +158,11 @@ impl Intake<'_> {
         self.stamper.now
     }
 
+    /// The one topic of a capture.
+    pub fn topic(&self) -> String {
+        self.plan.router.required().pop().unwrap_or_default()
+    }
+
     pub fn ledger(&mut self) -> &mut Counts {
         &mut self.txn.ledger
     }

@@ -5,6 +5,7 @@
 //! runtime commits it, and after any failure builds the task again from what was last committed.
 
 mod balance;
+pub mod capture;
 pub mod cluster;
 mod config_file;
 pub mod control;
@@ -25,12 +26,13 @@ pub mod stage;
 mod stamp;
 mod supervisor;
 mod task;
+mod tenant;
 
 pub use balance::{Balance, BalanceOptions, Balancer};
 pub use config_file::{ConfigFile, Loaded};
 pub use dead::DeadLetters;
 pub use engine::{Engine, Progress};
-pub use health::{Health, Monitor, Trouble};
+pub use health::{Alarm, AlarmKind, Health, Monitor, Trouble};
 pub use intake::{Effects, Intake, Labels};
 pub use live::{Beats, Live};
 pub use meter::{Meter, Tallies, Tally};
@@ -38,3 +40,4 @@ pub use plan::{Extension, Plan, Planner, SourceOptions, TableOptions};
 pub use registry::{InterceptorType, Parts, PortType, Registry, SinkType, SourceType, TableType};
 pub use stamp::Stamper;
 pub use task::{Step, Task, World};
+pub use tenant::{Tenant, TenantTable};

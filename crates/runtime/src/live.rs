@@ -13,7 +13,7 @@ use millrace_topics::Report;
 use parking_lot::Mutex;
 
 use crate::cluster::Cluster;
-use crate::{Health, Meter, Monitor};
+use crate::{Health, Meter, Monitor, Tenant};
 
 #[derive(Default)]
 pub(crate) struct Facts {
@@ -26,6 +26,7 @@ pub(crate) struct Facts {
     pub faults: BTreeMap<String, String>,
     /// The enrolled agents that are no longer heard from, each with since when.
     pub silent_agents: BTreeMap<String, Millis>,
+    pub tenants: Arc<[Tenant]>,
     pub started: Millis,
     /// How things stood just before the plan's new tasks were started.
     pub applied: Arc<Report>,
@@ -86,6 +87,10 @@ impl Live {
         let facts = self.facts.lock();
         let writers = topics.iter().filter_map(|topic| facts.writers.get(topic)).flatten();
         Beats(writers.map(|(stage, monitor)| (stage.clone(), monitor.beat())).collect(), now)
+    }
+
+    pub fn tenants(&self) -> Arc<[Tenant]> {
+        self.facts.lock().tenants.clone()
     }
 
     /// When the process began to run its pipeline.

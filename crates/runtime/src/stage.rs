@@ -16,6 +16,7 @@ pub use millrace_topics::{Clock, Delivery, State, Txn, Waker};
 
 use parking_lot::Mutex;
 
+use crate::capture::Captured;
 use crate::cluster::LEFT_OPEN;
 use crate::control::Admin;
 use crate::{Beats, Effects, Intake, Labels, Live, Monitor};
@@ -94,6 +95,21 @@ pub trait Source: Send {
     /// must not block.
     fn poll(&mut self, intake: &mut Intake<'_>) -> Result<Poll, Failure>;
 
+    /// For a capture: an event of the topic of requests. A `poll` with the same transaction follows.
+    fn request(&mut self, _body: &[u8], _intake: &mut Intake<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Up to when it has all its input, if being idle does not say that.
+    fn beat(&self) -> Option<Millis> {
+        None
+    }
+
+    /// Writes heartbeats of its own, and returns true; or leaves that to the runtime.
+    fn heartbeat(&mut self, _intake: &mut Intake<'_>) -> Result<bool, Failure> {
+        Ok(false)
+    }
+
     /// All that was polled is stored. Acknowledge senders here.
     fn committed(&mut self) {}
 
@@ -112,6 +128,11 @@ pub trait Source: Send {
 
 pub trait SourcePlan: Send + Sync {
     fn open(&self, context: Context, state: State) -> Result<Box<dyn Source>, Failure>;
+
+    /// Set if it captures a database's tables.
+    fn captured(&self) -> Option<Captured> {
+        None
+    }
 
     /// Takes what outlives any one task, such as a port. If that fails, so does the start or the reload.
     fn start(&self) -> Result<(), Failure> {
@@ -171,7 +192,8 @@ pub trait Processor: Send {
 
     fn committed(&mut self) {}
 
-    /// How many bytes of input the next transaction should hold at most. It gets at least one batch.
+    /// How many bytes of input the next transaction should hold at most. It gets at least one batch, unless this
+    /// is 0.
     fn appetite(&self) -> usize {
         usize::MAX
     }

@@ -32,7 +32,7 @@ struct ServerOptions {
     url: Option<String>,
     /// `sqlite:PATH` or `postgres://USER:PASSWORD@HOST/DATABASE`. Default: `catalog.db` in the data folder.
     catalog: Option<String>,
-    /// Whether `/metrics` needs no token. Default: only if `listen` is on loopback and there is no `url`.
+    /// Whether `/metrics` needs no token. Default: only if `listen` is on loopback, and there is no `url` and no tenant.
     public_metrics: Option<bool>,
 }
 
@@ -43,7 +43,8 @@ pub struct Settings {
     /// Without a slash at its end.
     pub url: String,
     pub catalog: Option<Location>,
-    pub public_metrics: bool,
+    /// `None` if they are only while there is no tenant.
+    pub public_metrics: Option<bool>,
     pub is_clustered: bool,
 }
 
@@ -80,7 +81,7 @@ impl Settings {
             url: options.url.or(own).unwrap_or_default().trim_end_matches('/').to_owned(),
             listen: options.listen,
             catalog,
-            public_metrics: options.public_metrics.unwrap_or(is_private),
+            public_metrics: options.public_metrics.or((!is_private).then_some(false)),
             is_clustered: false,
         })
     }

@@ -1,8 +1,13 @@
 //! What each step of a table does to a line.
 
+use std::sync::Arc;
+
 use millrace_codecs::{lossy, write_value};
-use millrace_model::{Event, Value};
+use millrace_masks::Masker;
+use millrace_model::{Event, Op, Rows, RowsBuilder, TableSchema, Value};
 use millrace_rules::{Outcome, Rules, StepResult, Trace, Worker};
+
+use crate::Bound;
 
 /// What one step did.
 pub struct Told {
@@ -53,14 +58,37 @@ impl Trace for Recorder<'_> {
     }
 }
 
-pub fn explain(rules: &Rules, event: &Event<'_>, worker: &mut Worker) -> Explained {
+/// Shows the rows as they would be stored. If a mask fails, it shows nothing that any step has made.
+fn mask(explained: &mut Explained, rows: &Rows, masker: &Masker, schema: &Arc<TableSchema>) {
+    let (rows, withheld) = masker.apply(rows, schema);
+    explained.rows = (0..rows.len()).map(|row| rows.columns().map(|view| text(&view.get(row))).collect()).collect();
+    for (told, row) in explained.steps.iter_mut().filter(|told| told.is_saved).zip(&explained.rows) {
+        told.columns = schema.columns.iter().map(|column| column.name.clone()).zip(row.clone()).collect();
+    }
+    if let Some(first) = withheld.first() {
+        let (step, result) = ("mask".to_owned(), format!("failed: {}", first.reason));
+        let steps = vec![Told { step, result, columns: Vec::new(), is_saved: false }];
+        *explained = Explained { outcome: "failed", steps, rows: Vec::new() };
+    }
+}
+
+pub fn explain(Bound { table, schema }: &Bound, event: &Event<'_>, worker: &mut Worker) -> Explained {
+    let (rules, masker) = (&table.rules, table.masker.as_ref());
     let (mut recorder, mut rows) = (Recorder(rules, Vec::new()), Vec::new());
-    let emit = |values: &[Value<'_>], _| rows.push(values.iter().map(text).collect());
+    let mut clear = masker.map(|(_, clear)| RowsBuilder::new(clear.clone(), 1));
+    let emit = |values: &[Value<'_>], time| match &mut clear {
+        Some(builder) => builder.push(values, time, "", Op::Insert, 0),
+        None => rows.push(values.iter().map(text).collect()),
+    };
     let outcome = match worker.apply(rules, &lossy(event.body), event, &mut recorder, emit) {
         Outcome::Rows(_) => "matched",
         Outcome::Dropped => "filtered",
         Outcome::Missed => "unmatched",
         Outcome::Failed(_) => "failed",
     };
-    Explained { outcome, steps: recorder.1, rows }
+    let mut explained = Explained { outcome, steps: recorder.1, rows };
+    if let Some(((masker, _), mut clear)) = masker.zip(clear) {
+        mask(&mut explained, &clear.finish(), masker, schema);
+    }
+    explained
 }

@@ -1,4 +1,4 @@
-//! The table stage: all the tables of one topic, applied to each of its lines.
+//! The table stage, which applies all the tables of one topic to each of its lines; and the tenants' stages.
 
 mod cost;
 pub mod dbus;
@@ -6,10 +6,12 @@ pub mod explain;
 mod stage;
 mod structure;
 mod tally;
+mod tenants;
 
 use std::sync::Arc;
 
 use millrace_codecs::Envelope;
+use millrace_masks::{MaskMap, Masker, Masks};
 use millrace_model::options::Invalid;
 use millrace_model::{Column, Malformed, Namespace, TableSchema};
 use millrace_pipeline::{Entry, Problem};
@@ -20,6 +22,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use crate::structure::{Bound, Fate, Structured, Structurer};
+pub use crate::tenants::Tenancy;
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct Naming {
@@ -28,6 +31,9 @@ pub struct Naming {
     /// Each line is another shipper's JSON record, which gives its host and time. For a topic that no source with an
     /// `envelope` fills, such as one on the Kafka port.
     envelope: Option<Envelope>,
+    /// By column, what hides its values before its rows are stored.
+    #[serde(default)]
+    mask: MaskMap,
 }
 
 /// A table's compiled rules.
@@ -35,16 +41,24 @@ pub struct Table {
     pub name: String,
     pub rules: Rules,
     pub envelope: Option<Envelope>,
+    /// With the schema of its rows before that.
+    masker: Option<(Masker, Arc<TableSchema>)>,
     renamed_from: Option<String>,
     namespace: Option<String>,
 }
 
 impl Table {
+    /// As they are stored, after its masks.
+    pub fn columns(&self) -> &[Column] {
+        self.masker.as_ref().map_or(self.rules.columns(), |(masker, _)| &masker.schema.columns)
+    }
+
     /// Its schema as a table of `topic`.
     pub fn schema(&self, topic: &str, version: u32) -> Result<Arc<TableSchema>, Malformed> {
         let default = || format!("log.millrace.{}.{}", Namespace::part(topic), Namespace::part(&self.name));
         let namespace = Namespace::for_log(&self.namespace.clone().unwrap_or_else(default), version)?;
-        Ok(Arc::new(TableSchema { namespace, columns: self.rules.columns().to_vec(), key: Vec::new() }))
+        let masked = self.masker.as_ref().map(|(masker, _)| masker.schema.masked.clone()).unwrap_or_default();
+        Ok(Arc::new(TableSchema { masked, ..TableSchema::new(namespace, self.columns().to_vec()) }))
     }
 }
 
@@ -67,19 +81,24 @@ impl TableType for Table {
 
     fn table(name: &str, renamed_from: Option<&str>, (rules, naming): Self::Options) -> Result<Self, Invalid> {
         let rules = Rules::compile(&rules)?;
-        let table = Self {
+        let mut table = Self {
+            masker: None,
             name: name.to_owned(),
             rules,
             envelope: naming.envelope,
             renamed_from: renamed_from.map(str::to_owned),
             namespace: naming.namespace,
         };
-        table.schema("topic", 0).map_err(|error| Invalid::new(error).within("namespace"))?;
+        let clear = table.schema("topic", 0).map_err(|error| Invalid::new(error).within("namespace"))?;
+        if !naming.mask.0.is_empty() {
+            let masker = Masks::new(naming.mask).and_then(|masks| masks.fit(&clear, None));
+            table.masker = Some((masker.map_err(|invalid| invalid.within("mask"))?, clear));
+        }
         Ok(table)
     }
 
     fn columns(table: &Self) -> Vec<Column> {
-        table.rules.columns().to_vec()
+        Self::columns(table).to_vec()
     }
 
     fn stage(topic: &str, tables: Vec<Arc<Self>>) -> Arc<dyn ProcessorPlan> {

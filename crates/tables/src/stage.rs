@@ -53,7 +53,7 @@ impl ProcessorPlan for TablesPlan {
             let own = state.get(&version_key(&table.name));
             let stored = own.or_else(|| state.get(&version_key(table.renamed_from.as_ref()?)));
             let stored: Option<Version> = stored.map(|bytes| postcard::from_bytes(bytes)).transpose()?;
-            let columns = table.rules.columns().to_vec();
+            let columns = table.columns().to_vec();
             let ended = stored.as_ref().filter(|stored| stored.columns != columns).map(|stored| stored.number);
             let number = ended.map_or(stored.map_or(0, |stored| stored.number), |ended| ended + 1);
             let schema = table.schema(&self.topic, number)?;
@@ -122,11 +122,16 @@ impl Tables {
     ) -> Result<(), Failure> {
         if !structured.failures.is_empty() {
             let mut letters = DeadLetters::new(&self.context.stage, &self.topic, delivery.origin);
+            let has_masks = self.tables.iter().any(|bound| bound.table.masker.is_some());
             let mut failures = structured.failures.iter().peekable();
             for (index, event) in events.iter().enumerate() {
                 while let Some((_, table, why)) = failures.next_if(|(line, ..)| *line == index) {
                     let bound = &self.tables[*table];
-                    letters.push(&event, index, Some(&bound.target()), &format!("table `{}`, {why}", bound.table.name));
+                    let (target, reason) = (bound.target(), format!("table `{}`, {why}", bound.table.name));
+                    match has_masks {
+                        true => letters.push_reference(event.time, index, Some(&target), &reason),
+                        false => letters.push(&event, index, Some(&target), &reason),
+                    }
                 }
             }
             txn.write_packed(DEAD, 0, letters.finish(events.shared())?);

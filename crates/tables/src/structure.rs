@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use millrace_codecs::time::Resolver;
 use millrace_codecs::{Opened, Unusual, lossy};
+use millrace_masks::Masker;
 use millrace_model::{Counts, Event, EventBatch, Millis, Op, Rows, RowsBuilder, TableSchema, Value};
 use millrace_rules::{Outcome, Worker};
 
@@ -56,6 +57,26 @@ pub struct Structured {
     pub costs: Counts,
 }
 
+impl Structured {
+    /// Masks the rows from `first` on, whose ids are the positions of their lines. Returns how many rows are withheld,
+    /// and of how many lines.
+    fn mask(&mut self, first: usize, masker: &Masker, schema: &Arc<TableSchema>) -> (u64, u64) {
+        let mut failures = Vec::new();
+        for (table, rows) in &mut self.rows[first..] {
+            let (masked, withheld) = masker.apply(rows, schema);
+            failures.extend(withheld.into_iter().map(|own| (rows.seqs()[own.row] as usize, *table, own.reason)));
+            *rows = masked;
+        }
+        self.rows.retain(|(_, rows)| !rows.is_empty());
+        let rows = failures.len() as u64;
+        failures.dedup_by_key(|(line, ..)| *line);
+        failures.iter().for_each(|(line, ..)| self.fates[*line] = Fate::Dead);
+        let lines = failures.len() as u64;
+        self.failures.extend(failures);
+        (rows, lines)
+    }
+}
+
 type Line<'a> = (Event<'a>, Cow<'a, str>);
 
 fn lines_of(batch: &EventBatch) -> Vec<Line<'_>> {
@@ -88,6 +109,10 @@ impl Structurer {
             self.apply_table(position, bound, (&lines_of(&events), unusual), &mut out);
         }
         out.failures.sort();
+        if tables.iter().any(|bound| bound.table.masker.is_some()) {
+            // What follows the name of the step may quote the line.
+            out.failures.iter_mut().for_each(|(.., why)| why.truncate(why.find(':').unwrap_or(why.len())));
+        }
 
         let count = |fate: Fate| out.fates.iter().filter(|found| **found == fate).count() as u64;
         let ledger = &mut out.ledger;
@@ -106,7 +131,8 @@ impl Structurer {
         out: &mut Structured,
     ) {
         let rules = &bound.table.rules;
-        let mut builder = RowsBuilder::new(bound.schema.clone(), lines.len());
+        let (masker, first) = (bound.table.masker.as_ref(), out.rows.len());
+        let mut builder = RowsBuilder::new(masker.map_or(&bound.schema, |(_, clear)| clear).clone(), lines.len());
         let mut sampled = vec![0; rules.step_labels().len()];
         let (mut rows, mut by_fate) = (0, [0; 4]);
         let shared_host = lines.first().and_then(|(event, _)| event.shared().header("host")).unwrap_or_default();
@@ -115,7 +141,7 @@ impl Structurer {
         for (index, (event, text)) in lines.iter().enumerate() {
             let host = if event.has_own_headers() { event.header("host").unwrap_or_default() } else { shared_host };
             let emit = |values: &[Value<'_>], time| {
-                builder.push(values, time, host, Op::Insert, 0);
+                builder.push(values, time, host, Op::Insert, index as i64);
                 if builder.is_full() {
                     out.rows.push((position, builder.finish()));
                 }
@@ -151,6 +177,12 @@ impl Structurer {
         }
         let spent = cost::thread_nanos() - started;
         out.rows.extend((!builder.is_empty()).then(|| (position, builder.finish())));
+        if let Some((masker, _)) = masker {
+            let (withheld, failed) = out.mask(first, masker, &bound.schema);
+            rows -= withheld;
+            by_fate[Fate::Done as usize] -= failed;
+            by_fate[Fate::Dead as usize] += failed;
+        }
 
         let mut note = |what: &str, count| out.ledger.note(&format!("table/{}/{what}", bound.table.name), count);
         note("rows", rows);

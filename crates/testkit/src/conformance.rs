@@ -219,8 +219,7 @@ fn every_kind_of_batch_comes_back_whole(case: Case<'_>) {
     };
     let mut raw = EventsBuilder::default();
     raw.push_full(b"\xff\0", -5, Some(b"key"), [("own", "1")].into_iter());
-    let schema =
-        TableSchema { namespace: namespace.clone(), columns: vec![Column::new("n", ColumnType::Long)], key: vec![] };
+    let schema = TableSchema::new(namespace.clone(), vec![Column::new("n", ColumnType::Long)]);
     let mut rows = RowsBuilder::new(Arc::new(schema), 3);
     (0..3).for_each(|number| rows.push(&[Value::Long(number)], 0, "h", Op::Insert, number));
     let mark = Control::Heartbeat { namespace, time: 7 };

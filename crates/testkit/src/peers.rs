@@ -184,7 +184,17 @@ impl Postgres {
     pub fn new() -> Option<Self> {
         let (_, mut initdb, folder) = (are_wanted()?, tool("initdb")?, tempfile::tempdir().unwrap());
         let mut postgres = Self { port: free_port(), folder, server: None };
-        succeed(postgres.unprivileged(&mut initdb).args(["-A", "trust", "-U", "postgres", "--no-sync", "-D", "data"]));
+        succeed(postgres.unprivileged(&mut initdb).args([
+            "-A",
+            "trust",
+            "-U",
+            "postgres",
+            "--no-sync",
+            "-E",
+            "UTF8",
+            "-D",
+            "data",
+        ]));
         postgres.start();
         Some(postgres)
     }
@@ -202,6 +212,16 @@ impl Postgres {
         let (mut server, port) = (tool("postgres").unwrap(), self.port.to_string());
         self.unprivileged(&mut server)
             .args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &port])
+            .args([
+                "-c",
+                "wal_level=logical",
+                "-c",
+                "fsync=off",
+                "-c",
+                "timezone=Asia/Shanghai",
+                "-c",
+                "datestyle=German",
+            ])
             .stderr(Stdio::null());
         self.server = Some(server.spawn().unwrap());
         let deadline = Instant::now() + Duration::from_secs(90);
@@ -223,6 +243,29 @@ impl Postgres {
             kill_process(Pid::from_child(&server), Signal::QUIT).ok();
             server.wait().ok();
         }
+    }
+
+    /// As the superuser. It prints rows with tabs between their values.
+    pub fn client(&self) -> Command {
+        let mut psql = tool("psql").unwrap();
+        psql.args(["-XqAt", "-F", "\t", "-P", "null=NULL", "-v", "ON_ERROR_STOP=1", &self.url()])
+            .env("PGCLIENTENCODING", "UTF8");
+        psql
+    }
+
+    /// Starts again, and then lets all but the superuser in only with TLS and a password. Returns the authority's file.
+    pub fn secure(&mut self) -> PathBuf {
+        let data = self.folder.path().join("data");
+        crate::servers::certificates(&data).unwrap();
+        if rustix::process::geteuid().is_root() {
+            std::os::unix::fs::chown(data.join("server.key"), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        std::fs::write(data.join("postgresql.auto.conf"), "ssl = on\nssl_cert_file = 'server.pem'\n").unwrap();
+        std::fs::write(data.join("pg_hba.conf"), "host all postgres all trust\nhostssl all all all scram-sha-256\n")
+            .unwrap();
+        self.stop();
+        self.start();
+        data.join("ca.pem")
     }
 
     pub fn url(&self) -> String {

@@ -57,8 +57,8 @@ pub struct TopicConfig {
     pub sync: SyncPolicy,
     /// How stored batches are compressed. Default: `none`.
     pub compression: Compression,
-    /// Set by the pipeline, for the topic of a table.
-    #[serde(skip)]
+    /// It holds a table's rows, so that a snapshot can be sent to it. The topic of a table always does.
+    #[serde(rename = "rows")]
     pub is_table: bool,
     /// Set by the pipeline, for a topic that was created through the Kafka port.
     #[serde(skip)]

@@ -18,6 +18,14 @@ impl Report {
         self.topics.iter().find(|topic| topic.name == name)
     }
 
+    /// A topic; or for the name of a captured table, the topic that it has been written to.
+    pub fn topic_or_holder(&self, name: &str) -> Option<&TopicReport> {
+        let rows = format!("table/{name}/rows");
+        let writers = self.stages.iter().filter(|stage| !stage.removed && stage.counts.notes.contains_key(&rows));
+        let mut held = writers.filter_map(|stage| self.topic(stage.stage.split_once(':')?.1));
+        self.topic(name).or_else(|| held.find(|topic| topic.is_table))
+    }
+
     pub fn stage(&self, name: &str) -> Option<&StageLedger> {
         self.stages.iter().find(|ledger| ledger.stage == name)
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use millrace_model::options::Size;
 use millrace_model::{Counts, Millis};
 use millrace_runtime::control::Status;
+use millrace_runtime::{Alarm, AlarmKind};
 use millrace_topics::Report;
 
 use super::HealthOptions;
@@ -98,6 +99,14 @@ impl Checks {
             let seat = health.seat.clone().map(|(topic, partition)| (stage.clone(), topic, partition));
             let started = seat.as_ref().map_or(self.started, |seat| seated.get(seat).copied().unwrap_or(now));
             self.seated.extend(seat.map(|seat| (seat, started)));
+            for Alarm { kind, subject, summary } in &health.alarms {
+                let (check, severity) = match kind {
+                    AlarmKind::Schema => ("schema", Severity::Warning),
+                    AlarmKind::Retention => ("retention", Severity::Warning),
+                    AlarmKind::Stopped => ("stopped", Severity::Error),
+                };
+                self.find(check, &format!("{stage} {subject}"), severity, summary.clone());
+            }
             if let Some(trouble) = &health.failing {
                 // It is likely what the others wait for.
                 if lasts(options.failing.0, if any_waits { Millis::MIN / 2 } else { trouble.since }) {

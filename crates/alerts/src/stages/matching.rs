@@ -117,6 +117,10 @@ impl Matching {
     /// Shows a batch to the rules that are enabled. Returns how many of its lines matched.
     fn scan(&mut self, delivery: &Delivery, is_replay: bool, txn: &mut Txn) -> Result<u64, Failure> {
         let (now, partition) = (self.context.clock.now(), delivery.origin.partition);
+        let rules = self.scanner.enabled.iter_mut().zip(&self.scanner.set.rules);
+        for (enabled, rule) in rules.filter(|_| matches!(delivery.batch, Batch::Rows(_))) {
+            *enabled &= delivery.batch.is_among(&rule.from, &self.topic);
+        }
         match &delivery.batch {
             Batch::Control(Control::Heartbeat { namespace, .. }) if self.has_silence && !is_replay => {
                 let message = postcard::to_stdvec(&Message::Heartbeat(namespace.host().to_owned()))?;
@@ -124,7 +128,9 @@ impl Matching {
                 return Ok(0);
             }
             // A dead letter that is sent again has been seen before.
-            Batch::Events(events) if events.shared().only_for.is_some() => return Ok(0),
+            batch if batch.only_for().is_some() => return Ok(0),
+            // Nor is a snapshot news.
+            Batch::Rows(rows) if rows.is_snapshot => return Ok(0),
             batch if batch.items() == 0 || !self.scanner.enabled.contains(&true) => return Ok(0),
             _ => {}
         }
@@ -162,13 +168,13 @@ impl Matching {
         };
         let (end, mut next) = (self.positions.get(&partition).copied().unwrap_or(0), None);
         let chosen: Vec<bool> = self.joined.iter().map(|joined| joined.behind.get(&partition) == Some(&from)).collect();
-        self.scanner.enabled.clone_from(&chosen);
         let deliveries = self.context.store.browse(&self.topic, partition, Place::Offset(from), REPLAY_BYTES)?;
         for delivery in deliveries.iter().take_while(|delivery| delivery.origin.offset < end) {
             let mut delivery = delivery.clone();
             if matches!(delivery.batch, Batch::Events(_)) {
                 delivery.batch = delivery.batch.split_front((end - delivery.origin.offset) as usize);
             }
+            self.scanner.enabled.clone_from(&chosen);
             self.scan(&delivery, true, txn)?;
             txn.ledger.note("lines read again for alerts with `start: earliest`", delivery.batch.items() as u64);
             next = Some(delivery.next);
@@ -234,7 +240,7 @@ impl Processor for Matching {
     }
 
     fn appetite(&self) -> usize {
-        self.appetite
+        self.appetite.max(1)
     }
 
     fn pause(&self) -> Option<Duration> {

@@ -16,8 +16,8 @@ use crate::wire::{Reader, Writer};
 const SESSIONS: RangeInclusive<i32> = 1000..=1_800_000;
 
 /// A group's name, and who asks it. The instance name came with this version.
-pub fn read_who(request: &mut Reader, version: i16) -> io::Result<(String, Who)> {
-    let (group, generation, member) = (request.text()?, request.i32()?, request.text()?);
+pub fn read_who(client: &Client<'_>, request: &mut Reader, version: i16) -> io::Result<(String, Who)> {
+    let (group, generation, member) = (client.access.group(request.text()?), request.i32()?, request.text()?);
     Ok((group, Who { generation, member, instance: request.since(version, Reader::nullable_text)?.flatten() }))
 }
 
@@ -37,7 +37,7 @@ fn check_room(client: &Client<'_>) -> Result<(), Code> {
 }
 
 pub fn join(client: &mut Client<'_>, request: &mut Reader, out: &mut Writer) -> io::Result<()> {
-    let (name, session) = (request.text()?, request.i32()?);
+    let (name, session) = (client.access.group(request.text()?), request.i32()?);
     let (rebalance, id) = (request.since(1, Reader::i32)?.unwrap_or(session), request.text()?);
     let (instance, kind) = (request.since(5, Reader::nullable_text)?.flatten(), request.text()?);
     let millis = |millis: i32| Duration::from_millis(millis.max(0) as u64);
@@ -84,7 +84,7 @@ pub fn join(client: &mut Client<'_>, request: &mut Reader, out: &mut Writer) -> 
 }
 
 pub fn sync(client: &mut Client<'_>, request: &mut Reader, out: &mut Writer) -> io::Result<()> {
-    let ((name, who), broker) = (read_who(request, 3)?, client.broker);
+    let ((name, who), broker) = (read_who(client, request, 3)?, client.broker);
     let mut assignments = named_bytes(request)?;
     let assignment = broker.groups.wait(broker, &name, |group, now| {
         if group.hear(&who, now)? == Phase::Syncing && group.leader == who.member {
@@ -101,7 +101,7 @@ pub fn sync(client: &mut Client<'_>, request: &mut Reader, out: &mut Writer) -> 
 }
 
 pub fn heartbeat(client: &mut Client<'_>, request: &mut Reader, out: &mut Writer) -> io::Result<()> {
-    let ((name, who), broker) = (read_who(request, 3)?, client.broker);
+    let ((name, who), broker) = (read_who(client, request, 3)?, client.broker);
     out.throttle(1).code(match broker.groups.with(broker, &name, |group, now| group.hear(&who, now)) {
         Ok(Phase::Joining(_)) => Code::RebalanceInProgress,
         heard => Code::of(&heard),
@@ -110,7 +110,7 @@ pub fn heartbeat(client: &mut Client<'_>, request: &mut Reader, out: &mut Writer
 }
 
 pub fn leave(client: &mut Client<'_>, request: &mut Reader, out: &mut Writer) -> io::Result<()> {
-    let (broker, name) = (client.broker, request.text()?);
+    let (broker, name) = (client.broker, client.access.group(request.text()?));
     let leave = |id: &str, instance: Option<&String>| {
         Code::of(&broker.groups.with(broker, &name, |group, now| group.leave(id, instance, now)))
     };

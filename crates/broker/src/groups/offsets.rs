@@ -115,7 +115,7 @@ impl Offsets {
 }
 
 pub fn commit_offsets(client: &mut Client<'_>, request: &mut Reader, out: &mut Writer) -> io::Result<()> {
-    let ((name, who), broker) = (read_who(request, 7)?, client.broker);
+    let ((name, who), broker) = (read_who(client, request, 7)?, client.broker);
     if request.version < 5 {
         request.i64()?;
     }
@@ -124,7 +124,7 @@ pub fn commit_offsets(client: &mut Client<'_>, request: &mut Reader, out: &mut W
         Ok((partition, Committed { offset, metadata: each.text()?, time: broker.now() }))
     })?;
     let check = |topic: &str, (partition, new): (i32, Committed)| {
-        let (shape, partition) = broker.partition(topic, partition)?;
+        let (shape, partition) = client.access.partition(broker, topic, partition)?;
         let key = (shape.incarnation, partition);
         (new.metadata.len() <= METADATA_MAX).then_some((key, new)).ok_or(Code::OffsetMetadataTooLarge)
     };
@@ -140,7 +140,7 @@ pub fn commit_offsets(client: &mut Client<'_>, request: &mut Reader, out: &mut W
 }
 
 pub fn fetch_offsets(client: &mut Client<'_>, request: &mut Reader, out: &mut Writer) -> io::Result<()> {
-    let (broker, name) = (client.broker, request.text()?);
+    let (broker, name) = (client.broker, client.access.group(request.text()?));
     let asked = request.nullable_list(|topic| Ok((topic.text()?, topic.list(Reader::i32)?)))?;
     let stored = broker.offsets.0.lock().get(&name).cloned().unwrap_or_default();
     let asked = asked.unwrap_or_else(|| {
@@ -151,10 +151,11 @@ pub fn fetch_offsets(client: &mut Client<'_>, request: &mut Reader, out: &mut Wr
             .shapes()
             .into_iter()
             .map(|(name, shape)| (name, Vec::from_iter(of(shape.incarnation))));
-        all.filter(|(_, partitions)| !partitions.is_empty()).collect()
+        all.filter(|(name, partitions)| !partitions.is_empty() && client.access.may_read(name)).collect()
     });
     out.throttle(3).topics(asked, |out, topic, partition| {
-        let key = broker.partition(topic, partition).map(|(shape, partition)| (shape.incarnation, partition));
+        let key =
+            client.access.partition(broker, topic, partition).map(|(shape, partition)| (shape.incarnation, partition));
         let (offset, metadata) =
             key.ok().and_then(|key| stored.get(&key)).map_or((-1, ""), |one| (one.offset, &one.metadata));
         out.i32(partition).i64(offset).since(5, |out| out.i32(-1)).text(metadata).code(Code::None)

@@ -4,8 +4,22 @@ use jiff::tz::Offset;
 
 use super::Zone;
 
-fn instant(micros: i64) -> Timestamp {
-    Timestamp::from_microsecond(micros).unwrap_or(if micros < 0 { Timestamp::MIN } else { Timestamp::MAX })
+/// After 400 years the calendar repeats itself.
+const CYCLE: i64 = 146_097 * 86_400_000_000;
+
+/// A database has times beyond the calendar's years. Those are moved by whole cycles, whose years are returned too.
+fn instant(micros: i64) -> (Timestamp, i32) {
+    let cycles = if (-20 * CYCLE..20 * CYCLE).contains(&micros) { 0 } else { micros / CYCLE - 10 * micros.signum() };
+    (Timestamp::from_microsecond(micros - cycles * CYCLE).unwrap_or_default(), cycles as i32 * 400)
+}
+
+fn is_endless(out: &mut Vec<u8>, micros: i64) -> bool {
+    match micros {
+        i64::MAX => out.extend_from_slice(b"infinity"),
+        i64::MIN => out.extend_from_slice(b"-infinity"),
+        _ => return false,
+    }
+    true
 }
 
 #[inline]
@@ -19,14 +33,17 @@ fn digits<const N: usize>(out: &mut Vec<u8>, before: &[u8], value: i32) {
     out.extend_from_slice(&text);
 }
 
-fn date(out: &mut Vec<u8>, time: DateTime) {
-    digits::<4>(out, if time.year() < 0 { b"-" } else { b"" }, time.year().into());
+fn date(out: &mut Vec<u8>, time: DateTime, more_years: i32) {
+    match i32::from(time.year()) + more_years {
+        year @ -9999..=9999 => digits::<4>(out, if year < 0 { b"-" } else { b"" }, year),
+        year => digits::<6>(out, if year < 0 { b"-" } else { b"+" }, year),
+    }
     digits::<2>(out, b"-", time.month().into());
     digits::<2>(out, b"-", time.day().into());
 }
 
-fn date_and_time(out: &mut Vec<u8>, time: DateTime, separator: &[u8], always_millis: bool) {
-    date(out, time);
+fn date_and_time(out: &mut Vec<u8>, (time, more_years): (DateTime, i32), separator: &[u8], always_millis: bool) {
+    date(out, time, more_years);
     digits::<2>(out, separator, time.hour().into());
     digits::<2>(out, b":", time.minute().into());
     digits::<2>(out, b":", time.second().into());
@@ -39,8 +56,11 @@ fn date_and_time(out: &mut Vec<u8>, time: DateTime, separator: &[u8], always_mil
 
 /// In UTC, with no, three or six digits of fraction, as the value needs.
 pub fn write_rfc3339(out: &mut Vec<u8>, micros: i64) {
-    date_and_time(out, Offset::UTC.to_datetime(instant(micros)), b"T", false);
-    out.push(b'Z');
+    if !is_endless(out, micros) {
+        let (time, more_years) = instant(micros);
+        date_and_time(out, (Offset::UTC.to_datetime(time), more_years), b"T", false);
+        out.push(b'Z');
+    }
 }
 
 pub fn rfc3339(micros: i64) -> String {
@@ -51,9 +71,13 @@ pub fn rfc3339(micros: i64) -> String {
 
 /// As `yyyy-MM-dd HH:mm:ss.SSS` in `zone`, with microseconds if the value has them.
 pub fn write_local(out: &mut Vec<u8>, micros: i64, zone: &Zone) {
-    date_and_time(out, zone.rules().to_datetime(instant(micros)), b" ", true);
+    if !is_endless(out, micros) {
+        let (time, more_years) = instant(micros);
+        date_and_time(out, (zone.rules().to_datetime(time), more_years), b" ", true);
+    }
 }
 
 pub fn write_date(out: &mut Vec<u8>, days: i32) {
-    date(out, Offset::UTC.to_datetime(instant(i64::from(days).saturating_mul(86_400_000_000))));
+    let (time, more_years) = instant(i64::from(days).saturating_mul(86_400_000_000));
+    date(out, Offset::UTC.to_datetime(time), more_years);
 }

@@ -105,11 +105,7 @@ impl<'a> Message<'a> {
         let (id, time, op) = (position(ID), position(TIME), position(OP));
         let own: Vec<usize> =
             (0..columns.len()).filter(|at| ![id, time, op, position(UID)].contains(&Some(*at))).collect();
-        let schema = TableSchema {
-            namespace: namespace.clone(),
-            columns: own.iter().map(|at| columns[*at].clone()).collect(),
-            key: Vec::new(),
-        };
+        let schema = TableSchema::new(namespace.clone(), own.iter().map(|at| columns[*at].clone()).collect());
         let mut builder = RowsBuilder::new(Arc::new(schema), self.rows.len());
         let mut batches = Vec::new();
 

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::io::Write;
 
-use millrace_model::{Batch, Column, ColumnType, ColumnView, Control, Millis, Namespace, Origin, Rows, Value};
+use millrace_model::{
+    Batch, Column, ColumnType, ColumnView, Control, Form, Millis, Namespace, Op, Origin, Rows, Value,
+};
 
 use super::{ID, OP, TIME, UID};
 use crate::time::{self, Zone};
@@ -12,22 +14,33 @@ use crate::{Room, json, write_value};
 /// Keeps a message under the default limit of a Kafka broker.
 const MESSAGE_BYTES: usize = 512 << 10;
 const DATA: &str = "data_increment_data";
+const INITIAL: &str = "data_initial_data";
+/// Not DBus's. Wormhole takes a type that it does not know for a heartbeat.
+const TRUNCATE: &str = "data_increment_truncate";
 const END: &[u8] = b"]}\n";
 
-/// Everything up to the first row. A field is its name, its type and whether it may be null.
+fn protocol(rows: &Rows) -> &'static str {
+    match rows.ops().first() {
+        Some(op) if *op == Op::Truncate as u8 => TRUNCATE,
+        _ if rows.is_snapshot => INITIAL,
+        _ => DATA,
+    }
+}
+
+/// Everything up to the first row. A field is its name, its type, whether it may be null, and whether it is masked.
 fn begin<'a>(
     out: &mut Vec<u8>,
     protocol: &str,
     namespace: &Namespace,
-    fields: impl Iterator<Item = (&'a str, &'a str, bool)>,
+    fields: impl Iterator<Item = (&'a str, &'a str, bool, bool)>,
 ) {
     write!(out, r#"{{"protocol":{{"type":"{protocol}","version":"1.3"}},"schema":{{"namespace":"#).ok();
     json::write_string(out, &namespace.to_string());
     out.extend_from_slice(br#","batchId":0,"fields":["#);
-    for (index, (name, kind, nullable)) in fields.enumerate() {
+    for (index, (name, kind, nullable, encoded)) in fields.enumerate() {
         out.extend_from_slice(if index == 0 { br#"{"name":"# } else { br#",{"name":"# });
         json::write_string(out, name);
-        write!(out, r#","type":"{kind}","nullable":{nullable},"encoded":false}}"#).ok();
+        write!(out, r#","type":"{kind}","nullable":{nullable},"encoded":{encoded}}}"#).ok();
     }
     out.extend_from_slice(br#"]},"payload":["#);
 }
@@ -58,7 +71,7 @@ pub fn write_message(
             let room = Room { limit: out.len().saturating_add(bytes.unwrap_or(usize::MAX)), at_least_one: true };
             let namespace = rows.schema().namespace.on_host(host);
             let count = Writer::new(rows, origin, zone).message(out, &namespace, 0..len, room);
-            (DATA, namespace, time, count, String::new())
+            (protocol(rows), namespace, time, count, String::new())
         }
         Batch::Control(control) => {
             write_control(out, control, zone);
@@ -124,11 +137,15 @@ impl<'a> Writer<'a> {
         room: Room,
     ) -> usize {
         let Self { rows, zone, names, columns, uid: (uid, first) } = self;
-        // Wormhole cannot convert a `jsonobject`.
-        let kinds = columns.iter().map(|(_, kind)| if *kind == ColumnType::Json { "string" } else { kind.name() });
-        let system = [(ID, "long", false), (TIME, "datetime", false), (OP, "string", false), (UID, "string", false)];
-        let own = names.iter().zip(kinds).map(|(name, kind)| (name.as_str(), kind, true));
-        begin(out, DATA, namespace, system.into_iter().chain(own));
+        let (schema, system) = (rows.schema(), [(ID, "long"), (TIME, "datetime"), (OP, "string"), (UID, "string")]);
+        let own = names.iter().enumerate();
+        let own = own.map(|(at, name)| (name.as_str(), schema.ums_type(at), true, schema.masked.contains(&at)));
+        begin(
+            out,
+            protocol(rows),
+            namespace,
+            system.map(|(name, kind)| (name, kind, false, false)).into_iter().chain(own),
+        );
         let room = Room { limit: room.limit.saturating_sub(END.len()), ..room };
         let count = room.fill(out, chosen.enumerate(), |out, (index, row)| {
             out.extend_from_slice(if index == 0 { br#"{"tuple":[""# } else { br#",{"tuple":[""# });
@@ -136,11 +153,23 @@ impl<'a> Writer<'a> {
             out.extend_from_slice(br#"",""#);
             time::write_local(out, rows.times()[row].div_euclid(1000).saturating_mul(1000), zone);
             write!(out, r#"","{}","{uid}{:06}""#, char::from(rows.ops()[row]), first + row).ok();
-            for (view, kind) in columns {
+            for (at, (view, kind)) in columns.iter().enumerate() {
                 out.push(b',');
-                write_field(out, view.get(row), *kind, zone);
+                match schema.form(at) {
+                    Form::Int => json::write_typed(out, view.get(row), *kind),
+                    _ => write_field(out, view.get(row), *kind, zone),
+                }
             }
-            out.extend_from_slice(b"]}");
+            out.push(b']');
+            if rows.has_unchanged() {
+                let left = names.iter().enumerate().filter(|(at, _)| rows.is_unchanged(row, *at));
+                let left: Vec<_> = left.map(|(_, name)| name).collect();
+                if !left.is_empty() {
+                    out.extend_from_slice(br#","unchanged":"#);
+                    serde_json::to_writer(&mut *out, &left).ok();
+                }
+            }
+            out.push(b'}');
         });
         out.extend_from_slice(END);
         count
@@ -170,7 +199,7 @@ fn describe(control: &Control) -> (&'static str, Namespace, Millis) {
 
 pub fn write_control(out: &mut Vec<u8>, control: &Control, zone: &Zone) {
     let (protocol, namespace, time) = describe(control);
-    begin(out, protocol, &namespace, [(TIME, "datetime", false)].into_iter());
+    begin(out, protocol, &namespace, [(TIME, "datetime", false, false)].into_iter());
     out.extend_from_slice(br#"{"tuple":["#);
     write_field(out, Value::Datetime(time.saturating_mul(1000)), ColumnType::Datetime, zone);
     out.extend_from_slice(b"]}");

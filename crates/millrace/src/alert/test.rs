@@ -55,7 +55,7 @@ fn prepare(args: &TestArgs, pipeline: &Pipeline, problems: &mut Problems) -> Opt
         let reads = |rule: &Rule| rule.from.iter().any(|from| fits(from, &entry.name));
         if all.iter().any(|(_, rule)| reads(rule)) {
             let bound = problems.keep(Bound::alone(entry))?;
-            parts.push(part(&entry.name, Some(bound.table.rules.columns()), &reads, problems));
+            parts.push(part(&entry.name, Some(bound.table.columns()), &reads, problems));
             tables.push(bound);
         }
     }

@@ -11,7 +11,7 @@ use super::{Api, print_list, print_text, segment};
 use crate::Misuse;
 use crate::cli::{FolderArgs, ReportFormat};
 
-const ROLES: [&str; 3] = ["viewer", "editor", "admin"];
+const ROLES: [&str; 4] = ["tenant", "viewer", "editor", "admin"];
 
 #[derive(Args)]
 pub struct UserArgs {

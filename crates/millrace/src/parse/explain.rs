@@ -18,11 +18,10 @@ pub fn explain(tables: &[Bound], events: &EventBatch, file: &str, first_line: us
         if !as_json {
             writeln!(out, "{file}:{number}: {}", printable(&line))?;
         }
-        for Bound { table, .. } in tables {
-            let Explained { outcome, mut steps, .. } =
-                millrace_tables::explain::explain(&table.rules, &event, &mut worker);
+        for bound @ Bound { table, .. } in tables {
+            let Explained { outcome, mut steps, .. } = millrace_tables::explain::explain(bound, &event, &mut worker);
             for told in steps.iter_mut().filter(|told| told.is_saved) {
-                let columns = told.columns.iter_mut().zip(table.rules.columns());
+                let columns = told.columns.iter_mut().zip(table.columns());
                 columns.for_each(|((name, _), column)| *name += &format!(" ({})", column.kind.name()));
             }
             if as_json {

@@ -1,6 +1,7 @@
 //! A client's `tls` block for a library that speaks TLS itself, and reads only PEM.
 
 use std::io;
+use std::path::PathBuf;
 
 use base64::Engine;
 use millrace_model::options::Invalid;
@@ -27,7 +28,7 @@ fn chain(certificates: &[impl AsRef<[u8]>]) -> String {
 
 impl TlsOptions {
     /// Refuses what [`Pem`] cannot carry.
-    pub fn check_for_pem(&self) -> Result<(), Invalid> {
+    pub fn check_for_pem(&self, client: &str) -> Result<(), Invalid> {
         let given = [
             ("client_ca", self.client_ca.is_some()),
             ("server_name", self.server_name.is_some()),
@@ -36,9 +37,14 @@ impl TlsOptions {
             ("exclude_ciphers", !self.exclude_ciphers.is_empty()),
         ];
         match given.into_iter().find(|(_, is_given)| *is_given) {
-            Some((key, _)) => Err(Invalid::new(format!("Kafka's client has no `{key}`")).within(key)),
+            Some((key, _)) => Err(Invalid::new(format!("{client} has no `{key}`")).within(key)),
             None => self.clone().checked("".as_ref()).map(drop),
         }
+    }
+
+    /// For a library that reads the files itself: `ca`, and `cert` with its key.
+    pub fn pem_files(&self) -> (Option<PathBuf>, Option<(PathBuf, PathBuf)>) {
+        (self.ca.clone(), self.cert.clone().map(|cert| (cert.clone(), self.key.clone().unwrap_or(cert))))
     }
 
     pub fn to_pem(&self) -> io::Result<Pem> {

@@ -24,7 +24,7 @@ static SESSIONS: AtomicU32 = AtomicU32::new(0);
 pub struct Admin {
     pub(super) store: Arc<dyn Store>,
     clock: Arc<dyn Clock>,
-    live: Option<Live>,
+    pub(super) live: Option<Live>,
 }
 
 /// A request's hold on the store, for writing.
@@ -104,7 +104,10 @@ impl Admin {
         let mut out = Vec::new();
         let reply = match request {
             Request::Status => self.status().map(|status| Reply::Status(Box::new(status))),
-            Request::Read { topic, partition, from, format } => self.read(&topic, partition, from, format, &mut out),
+            Request::Read { topic, partition, from, format, table } => {
+                self.read((&topic, table), partition, from, format, &mut out)
+            }
+            Request::Snapshot(request) => self.snapshot(&request).map(|()| Reply::Requested),
             Request::Produce { topic, partition, headers, ums } => self.produce(&topic, partition, &headers, ums, data),
             Request::Seek { group, topic, partition, to } => {
                 self.store.seek(&group, &topic, partition, to).map(Reply::Moved).map_err(Into::into)
@@ -131,7 +134,7 @@ impl Admin {
 
     fn read(
         &self,
-        topic: &str,
+        (topic, table): (&str, Option<String>),
         partition: u32,
         from: Place,
         format: Option<Format>,
@@ -141,6 +144,9 @@ impl Admin {
         let (mut next, mut lengths) = (None, Vec::new());
         for delivery in self.store.browse(topic, partition, from, 4 * BATCH_BYTES)? {
             next = Some(delivery.next);
+            if table.is_some() && !delivery.batch.is_among(table.as_slice(), topic) {
+                continue;
+            }
             let mut add = |batch: &Batch, row: usize| {
                 let start = out.len();
                 encoder.encode(batch, millrace_model::Origin { row: row as u32, ..delivery.origin }, Room::ALL, out);

@@ -2,6 +2,7 @@
 
 mod admin;
 mod resend;
+mod snapshot;
 mod socket;
 
 use std::collections::BTreeMap;
@@ -14,8 +15,9 @@ use serde::{Deserialize, Serialize};
 pub use self::admin::Admin;
 pub use self::resend::Resent;
 pub use self::socket::{Handler, Server, call};
-use crate::Health;
+use crate::capture::SnapshotRequest;
 use crate::cluster::{Presence, Worker};
+use crate::{AlarmKind, Health};
 
 /// How long a source may wait before that counts as a problem.
 const WAIT_TOLERATED: Millis = 60_000;
@@ -30,6 +32,9 @@ pub enum Request {
         partition: u32,
         from: Place,
         format: Option<Format>,
+        /// Only the rows of this captured table.
+        #[serde(default)]
+        table: Option<String>,
     },
     /// The data is whole lines: events, or with `ums` messages of rows.
     Produce {
@@ -51,6 +56,7 @@ pub enum Request {
         name: String,
     },
     Resend,
+    Snapshot(SnapshotRequest),
     /// A call to the HTTP API, as an admin. The data is the body, both ways.
     Api {
         method: String,
@@ -71,6 +77,7 @@ pub enum Reply {
     Moved(u64),
     Verified(Verified),
     Forgotten,
+    Requested,
     Resent {
         sent: u64,
         left: u64,
@@ -147,6 +154,8 @@ impl Status {
             problems.extend(
                 waited.map(|trouble| format!("{stage} has waited {}: {}", self.age(trouble.since), trouble.cause)),
             );
+            let alarms = health.alarms.iter().filter(|alarm| alarm.kind == AlarmKind::Stopped);
+            problems.extend(alarms.map(|alarm| format!("{stage}: {}: {}", alarm.subject, alarm.summary)));
             problems.extend(health.faults.values().map(|fault| format!("{stage}: {fault}")));
         }
         let unbalanced = self.report.stages.iter().filter(|stage| !stage.counts.balances());
@@ -210,6 +219,8 @@ impl Status {
             warnings.extend(
                 waiting.map(|trouble| format!("{stage} is waiting ({}): {}", self.age(trouble.since), trouble.cause)),
             );
+            let alarms = health.alarms.iter().filter(|alarm| alarm.kind != AlarmKind::Stopped);
+            warnings.extend(alarms.map(|alarm| format!("{stage}: {}: {}", alarm.subject, alarm.summary)));
             warnings.extend(health.notices.values().map(|notice| format!("{stage}: {notice}")));
         }
         warnings.extend(self.staged(false).filter(|_| self.pid.is_none()));

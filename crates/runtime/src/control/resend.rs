@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use millrace_model::{BATCH_BYTES, Batch, DEAD, Event, EventsBuilder, Shared};
+use millrace_model::{BATCH_BYTES, Batch, DEAD, Event, EventBatch, EventsBuilder, Shared};
 use millrace_topics::{Place, Report, Role, State, StoreError, Txn};
 use parking_lot::Mutex;
 
@@ -70,6 +70,16 @@ impl Admin {
         })
     }
 
+    /// For a letter that is only a reference: its event and those after it, if the topic still has it.
+    fn referred_to(&self, letter: &Event<'_>, (topic, partition): (&str, u32)) -> Result<Option<EventBatch>, Failure> {
+        let Some(offset) = letter.header(dead::WITHHELD).and(letter.header(dead::OFFSET)) else { return Ok(None) };
+        let offset: u64 = offset.parse()?;
+        Ok(self.store.browse(topic, partition, Place::Offset(offset), 1)?.first().and_then(|delivery| {
+            let Batch::Events(events) = &delivery.batch else { return None };
+            Some(events.skip(offset.checked_sub(delivery.origin.offset)? as usize))
+        }))
+    }
+
     pub fn resent(&self) -> Result<Resent, Failure> {
         let _turn = TURN.lock();
         self.restore(&self.session("resend", 0)?.state)
@@ -114,6 +124,13 @@ impl Admin {
                         continue;
                     };
                     let partition = letter.header(dead::PARTITION).and_then(|number| number.parse().ok()).unwrap_or(0);
+                    let original = self.referred_to(&letter, (topic, partition))?;
+                    let original = original.as_ref().and_then(|events| events.iter().next());
+                    if original.is_none() && letter.header(dead::WITHHELD).is_some() {
+                        left += 1;
+                        continue;
+                    }
+                    let letter = original.unwrap_or(letter);
                     let headers = letter.own_headers().filter(|(name, _)| !name.starts_with(dead::PREFIX));
                     batches.entry((target, topic, partition)).or_default().push_full(
                         letter.body,

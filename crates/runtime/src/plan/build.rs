@@ -9,7 +9,9 @@ use millrace_pipeline::{Entry, Options, Pipeline, Place, Problem, Problems, chec
 use millrace_topics::{Reader, StoreKind, TopicConfig};
 
 use super::common::TableOptions;
+use super::extension::OPTIONAL;
 use super::{Kind, Made, Plan, Planner, Stage};
+use crate::capture::Captured;
 use crate::cluster::SHIP;
 use crate::registry::{AnyTable, Registry};
 use crate::stage::Content;
@@ -27,6 +29,8 @@ pub(super) struct Builder<'a> {
     pub reserved: Vec<&'static str>,
     /// By table.
     pub columns: BTreeMap<String, Vec<Column>>,
+    /// By topic.
+    pub captured: BTreeMap<String, Captured>,
     /// The tables of each topic.
     tables: BTreeMap<String, Vec<(&'a Entry, AnyTable, Start)>>,
     /// What only one stage may use, and which does.
@@ -40,8 +44,29 @@ pub(super) struct Builder<'a> {
 pub fn build(pipeline: &Pipeline, registry: &Registry, made: &Made, problems: &mut Problems) -> Plan {
     let plan = Plan { data_dir: pipeline.data_dir.clone(), ..Plan::default() };
     let ((topics, columns, tables, owners, patterns, defaults), reserved) = (Default::default(), vec![DEAD, UNKNOWN]);
-    let mut builder =
-        Builder { pipeline, registry, problems, plan, topics, reserved, columns, tables, owners, patterns, defaults };
+    let captured = BTreeMap::new();
+    let mut builder = Builder {
+        pipeline,
+        registry,
+        problems,
+        plan,
+        topics,
+        reserved,
+        columns,
+        captured,
+        tables,
+        owners,
+        patterns,
+        defaults,
+    };
+    for section in OPTIONAL.iter().filter(|name| registry.extensions.iter().all(|own| !own.sections().contains(name))) {
+        let why = format!("this build of Millrace has no `{section}`; use one with the default features");
+        pipeline
+            .section(section)
+            .first()
+            .into_iter()
+            .for_each(|entry| builder.problems.push(Problem::at(entry.place, &why)));
+    }
     builder.declare_topics(made);
     builder.each(&pipeline.sources, Builder::source);
     builder.each(pipeline.kafka_port.as_slice(), Builder::port);
@@ -70,6 +95,7 @@ impl<'a> Builder<'a> {
             let is_pattern = entry.name.contains('*');
             builder.topics.extend((!is_pattern).then(|| (entry.name.clone(), Content::Events)));
             let mut config: TopicConfig = entry.read()?;
+            builder.topics.extend((config.is_table && !is_pattern).then(|| (entry.name.clone(), Content::Rows)));
             config.check(&entry.name).map_err(|invalid| entry.options().locate(invalid))?;
             config.resolve(&builder.pipeline.base);
             if config.store == StoreKind::Kafka {
@@ -116,7 +142,7 @@ impl<'a> Builder<'a> {
         self.topics.extend(pipeline.tables.iter().map(|entry| (entry.name.clone(), Content::Rows)));
     }
 
-    fn config(&self, topic: &str) -> TopicConfig {
+    pub fn config(&self, topic: &str) -> TopicConfig {
         let by_pattern =
             || self.defaults.iter().find(|(pattern, _)| fits(pattern, topic) && !self.reserved.contains(&topic));
         self.plan.layout.topics.get(topic).or_else(|| Some(&by_pattern()?.1)).cloned().unwrap_or_default()
@@ -135,7 +161,11 @@ impl<'a> Builder<'a> {
 
     pub fn add_stage(&mut self, name: String, fingerprint: String, kind: Kind) {
         self.plan.layout.stages.push(name.clone());
-        let reads = matches!(kind, Kind::Processor { input: Some(_), .. } | Kind::Sink { .. });
+        let reads = match &kind {
+            Kind::Source { plan, .. } => plan.captured().is_some(),
+            Kind::Processor { input, .. } => input.is_some(),
+            Kind::Sink { .. } => true,
+        };
         let is_shared = self.pipeline.cluster.is_some() && reads && name != SHIP;
         self.plan.stages.push(Arc::new(Stage { name, fingerprint, kind, is_shared }));
     }
@@ -177,7 +207,11 @@ impl<'a> Builder<'a> {
                     && (self.reserved.contains(&name) || wanted.is_some_and(|wanted| wanted != content))
             };
             let found = self.topics.iter().filter(|(name, content)| fits(pattern, name) && !hidden(name, **content));
-            let found: Vec<_> = found.map(|(name, content)| (name.clone(), *content)).collect();
+            let mut found: Vec<_> = found.map(|(name, content)| (name.clone(), *content)).collect();
+            if found.is_empty() {
+                let holders = self.captured.iter().filter(|(_, captured)| captured.may_have(pattern));
+                found.extend(holders.map(|(topic, _)| (topic.clone(), Content::Rows)));
+            }
             let may_come =
                 |made: &String| fits(made, pattern) || fits(pattern, made) || fits(pattern, &made.replace('*', "x"));
             if found.is_empty() && self.patterns.iter().any(may_come) {
@@ -186,7 +220,10 @@ impl<'a> Builder<'a> {
                     inputs.insert(pattern.clone(), Content::Events);
                 }
             } else if found.is_empty() {
-                let choices = suggest(pattern, self.topics.keys().map(String::as_str));
+                let choices = suggest(
+                    pattern,
+                    self.topics.keys().chain(self.captured.values().flat_map(|own| &own.tables)).map(String::as_str),
+                );
                 let help = format!("{choices} A topic that `topic produce` fills is declared under `topics`.")
                     .replace("` A", "`. A");
                 let problem = locate(Invalid::new(format!("nothing writes a topic `{pattern}`")).help(help));
@@ -252,6 +289,7 @@ impl<'a> Builder<'a> {
         if pipeline.sources.is_empty()
             && pipeline.kafka_port.is_none()
             && pipeline.tables.is_empty()
+            && pipeline.changes.is_empty()
             && pipeline.sinks.is_empty()
             && pipeline.alerts.is_empty()
             && pipeline.server.is_none()

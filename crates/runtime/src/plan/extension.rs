@@ -4,19 +4,29 @@ use std::sync::Arc;
 
 use millrace_model::Column;
 use millrace_model::options::{Invalid, Start};
-use millrace_pipeline::{Entry, Options, Pipeline, Problem, Problems};
+use millrace_pipeline::{Entry, Options, Pipeline, Problem, Problems, check_name};
 use millrace_topics::{Layout, Reader, TopicConfig};
 use schemars::SchemaGenerator;
 use serde_json::Value;
 
 use super::Kind;
 use super::build::Builder;
+use crate::Tenant;
+use crate::capture::Captured;
 use crate::stage::{Content, ProcessorPlan, SinkPlan};
+
+/// The sections that not every build has.
+pub(super) const OPTIONAL: [&str; 3] = ["changes", "tenants", "tenant_masks"];
 
 pub trait Extension: Send + Sync {
     /// The topics that only its stages write, with the options that `topics` may override.
     fn topics(&self, _pipeline: &Pipeline) -> Vec<(&'static str, TopicConfig)> {
         Vec::new()
+    }
+
+    /// The sections that it plans, among those that not every build has.
+    fn sections(&self) -> &'static [&'static str] {
+        &[]
     }
 
     /// Called once the sources and tables are planned.
@@ -61,6 +71,34 @@ impl<'a> Planner<'_, 'a> {
 
     pub fn columns(&self, table: &str) -> Option<&[Column]> {
         self.0.columns.get(table).map(Vec::as_slice)
+    }
+
+    /// The tables in a topic that holds those of a database.
+    pub fn captured(&self, topic: &str) -> Option<&Captured> {
+        self.0.captured.get(topic)
+    }
+
+    /// Adds a topic of rows for a stage to write, and returns its options.
+    pub fn table_topic(&mut self, name: &str, captured: Option<Captured>) -> Result<&mut TopicConfig, Invalid> {
+        check_name(name)?;
+        let is_written = self.0.plan.stages.iter().any(|stage| stage.writes().iter().any(|topic| topic == name));
+        if is_written || self.0.reserved.contains(&name) {
+            return Err(Invalid::new(format!("something else writes the topic `{name}` already")));
+        }
+        self.0.topics.insert(name.to_owned(), Content::Rows);
+        self.0.captured.extend(captured.map(|captured| (name.to_owned(), captured)));
+        let config = self.0.config(name);
+        Ok(self.0.plan.layout.topics.entry(name.to_owned()).or_insert(config))
+    }
+
+    pub fn tenant(&mut self, tenant: Tenant) {
+        self.0.plan.tenants.push(tenant);
+    }
+
+    /// Lets a stage be skipped over, rather than waited for, once it is so many bytes behind.
+    pub fn limit_lag(&mut self, stage: &str, bytes: u64) {
+        let readers = self.0.plan.layout.readers.iter_mut().filter(|reader| reader.group == stage);
+        readers.for_each(|reader| reader.max_lag = Some(bytes));
     }
 
     /// Claims what only one stage may use, such as a port.
@@ -108,6 +146,10 @@ impl<'a> Planner<'_, 'a> {
             max_lag,
         };
         self.0.plan.layout.readers.extend(inputs.iter().map(reader));
-        self.0.add_stage(name.to_owned(), format!("{inputs:?}"), Kind::Sink { plan, group, inputs });
+        self.0.add_stage(
+            name.to_owned(),
+            format!("{inputs:?}"),
+            Kind::Sink { plan, group, inputs, from: vec!["*".to_owned()] },
+        );
     }
 }

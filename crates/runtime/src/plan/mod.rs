@@ -11,16 +11,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use millrace_model::REQUESTS;
 use millrace_pipeline::{Pipeline, Problems};
 use millrace_topics::{Layout, TaskId};
 
 pub use self::common::{SourceOptions, TableOptions};
 pub use self::extension::{Extension, Planner};
-use crate::Registry;
 use crate::cluster::SharedStage;
 use crate::intake::IntakePlan;
 use crate::route::Router;
 use crate::stage::{Failure, ProcessorPlan, SinkPlan, SourcePlan};
+use crate::{Registry, Tenant};
 
 pub(crate) enum Kind {
     Source {
@@ -39,6 +40,8 @@ pub(crate) enum Kind {
         plan: Arc<dyn SinkPlan>,
         group: String,
         inputs: Vec<(String, u32)>,
+        /// The names that it was given, which may be those of captured tables.
+        from: Vec<String>,
     },
 }
 
@@ -101,7 +104,7 @@ impl Stage {
 
     pub fn reads(&self) -> Vec<String> {
         match &self.kind {
-            Kind::Source { .. } => Vec::new(),
+            Kind::Source { plan, .. } => plan.captured().map(|_| REQUESTS.to_owned()).into_iter().collect(),
             Kind::Processor { input, .. } => input.iter().cloned().collect(),
             Kind::Sink { inputs, .. } => inputs.iter().map(|(topic, _)| topic.clone()).collect(),
         }
@@ -136,6 +139,7 @@ pub(crate) struct Made {
 pub struct Plan {
     pub data_dir: Option<PathBuf>,
     pub layout: Layout,
+    pub tenants: Vec<Tenant>,
     pub(crate) stages: Vec<Arc<Stage>>,
     /// What it was made from, if its sources make topics as they run.
     recipe: Option<Arc<(Pipeline, Registry)>>,
@@ -160,7 +164,8 @@ impl Plan {
 
     /// Each stage, with the topics that it reads and those that it writes.
     pub fn graph(&self) -> Vec<(String, Vec<String>, Vec<String>)> {
-        self.stages.iter().map(|stage| (stage.name.clone(), stage.reads(), stage.writes())).collect()
+        let reads = |stage: &Stage| if stage.is_source() { Vec::new() } else { stage.reads() };
+        self.stages.iter().map(|stage| (stage.name.clone(), reads(stage), stage.writes())).collect()
     }
 
     /// Examples of the files that a sink writes.

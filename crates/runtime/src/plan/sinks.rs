@@ -22,6 +22,14 @@ impl<'a> Builder<'a> {
         let common: SinkOptions = options.take()?;
         let name = format!("sink:{}", entry.name);
         let inputs = self.inputs(&common.from, None, &options)?;
+        let is_whole = |topic: &String| common.from.iter().any(|name| name == topic || name.contains('*'));
+        if let Some((topic, _)) = inputs.iter().find(|(topic, _)| self.captured.contains_key(topic))
+            && (is_whole(topic) || common.from.len() > 1)
+            && entry.get("format").is_some_and(|format| format.text() == "csv")
+        {
+            let invalid = Invalid::new(format!("a CSV file has the columns of one table, and `{topic}` holds many"));
+            return Err(locate(invalid.help("name one of them, as `schema.table`").within("from")));
+        }
         let plan = match &*common.kind {
             group::NAME => self.group(entry, &mut options, &inputs, &name)?,
             kind => self.destination(entry, kind, &mut options, &inputs, &name)?,
@@ -42,7 +50,11 @@ impl<'a> Builder<'a> {
             max_lag,
         });
         self.plan.layout.readers.extend(readers);
-        self.add_stage(name, format!("{inputs:?}{}", entry.fingerprint()), Kind::Sink { plan, group, inputs });
+        self.add_stage(
+            name,
+            format!("{inputs:?}{}", entry.fingerprint()),
+            Kind::Sink { plan, group, inputs, from: common.from.0 },
+        );
         Ok(())
     }
 

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use millrace_model::options::Invalid;
+use millrace_model::REQUESTS;
+use millrace_model::options::{Invalid, Start};
 use millrace_pipeline::{Entry, Problem, check_name};
+use millrace_topics::Reader;
 
 use super::Kind;
 use super::build::{Builder, NO_KAFKA};
 use super::common::SourceOptions;
+use crate::capture::Captured;
 use crate::intake::IntakePlan;
 use crate::route::{Router, Routing};
 use crate::stage::Content;
@@ -31,7 +34,9 @@ impl<'a> Builder<'a> {
                 written.extend(made.iter().filter(|topic| router.could_make(topic)).cloned());
                 self.patterns.extend(router.patterns);
             }
-            self.topics.extend(written.into_iter().map(|name| (name, Content::Events)));
+            for name in written {
+                self.topics.entry(name).or_insert(Content::Events);
+            }
         }
     }
 
@@ -51,6 +56,31 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
+    /// Makes the topic of a source one of tables.
+    fn capture(&mut self, entry: &Entry, router: &Router, captured: Captured) -> Result<(), Invalid> {
+        let for_events =
+            ["headers", "default_headers", "time", "zone", "envelope", "interceptors", "optional", "route", "spread"];
+        if let Some(key) = for_events.into_iter().find(|key| entry.get(key).is_some()) {
+            return Err(Invalid::new(format!("`{key}` is for raw events, and this source writes rows")).within(key));
+        }
+        let (named, group) = (Vec::from_iter(router.named()), format!("source:{}", entry.name));
+        let ([topic], []) = (&named[..], &router.patterns[..]) else {
+            return Err(Invalid::new("a capture writes one topic").within("to"));
+        };
+        if let Some(other) = self.plan.stages.iter().find(|stage| stage.writes().contains(topic)) {
+            return Err(Invalid::new(format!("`{}` writes the topic `{topic}` already", other.name)).within("to"));
+        }
+        self.topics.insert(topic.clone(), Content::Rows);
+        self.captured.insert(topic.clone(), captured);
+        self.plan.layout.readers.push(Reader {
+            group,
+            topic: REQUESTS.to_owned(),
+            start: Start::Earliest,
+            max_lag: None,
+        });
+        Ok(())
+    }
+
     pub fn source(&mut self, entry: &'a Entry) -> Result<(), Problem> {
         let mut options = entry.options();
         let locate = |invalid| entry.options().locate(invalid);
@@ -66,15 +96,22 @@ impl<'a> Builder<'a> {
         let plan = factory.map_err(|invalid| locate(invalid.within("type")))?(&mut options, &self.pipeline.base)?;
 
         let name = format!("source:{}", entry.name);
-        let topics = router.named();
+        let (topics, captured) = (router.named(), plan.captured());
         for topic in &topics {
             check_name(topic).map_err(|invalid| locate(invalid.within("to")))?;
-            if self.topics.get(topic) == Some(&Content::Rows) || self.reserved.contains(&&**topic) {
+            let is_table = match captured {
+                Some(_) => self.pipeline.tables.iter().any(|table| table.name == *topic),
+                None => self.topics.get(topic) == Some(&Content::Rows),
+            };
+            if is_table || self.reserved.contains(&&**topic) {
                 let message = format!("topic `{topic}` belongs to a table or to Millrace, so a source cannot write it");
                 return Err(locate(
                     Invalid::new(message).help("give the source or the table another name").within("to"),
                 ));
             }
+        }
+        if let Some(captured) = captured {
+            self.capture(entry, &router, captured).map_err(locate)?;
         }
         plan.exclusive().into_iter().try_for_each(|resource| self.own(resource, &name)).map_err(locate)?;
         if let Some(old) = self.former_name(&common.renamed_from, "source", &self.pipeline.sources).map_err(locate)? {

@@ -57,6 +57,16 @@ trait Body: Send {
         false
     }
 
+    /// Whether it is idle although there may be input.
+    fn is_holding_back(&self) -> bool {
+        false
+    }
+
+    /// Its beat, if it knows better than its steps tell.
+    fn beat(&self) -> Option<Millis> {
+        None
+    }
+
     fn committed(&mut self) -> Result<(), Failure> {
         Ok(())
     }
@@ -148,10 +158,10 @@ impl Task {
             Kind::Processor { plan, input, outputs, .. } => {
                 Box::new(processor::ProcessorTask::open(world, &**plan, input.as_deref(), outputs, context, restored)?)
             }
-            Kind::Sink { plan, group, inputs } => {
+            Kind::Sink { plan, group, inputs, from } => {
                 let all = inputs.iter().flat_map(|(topic, count)| (0..*count).map(move |at| (&**topic, at)));
                 let inputs: Vec<_> = seat.map_or_else(|| all.collect(), |seat| vec![(&*seat.topic, seat.partition)]);
-                Box::new(sink::SinkTask::open(world, &**plan, group, &inputs, context, restored)?)
+                Box::new(sink::SinkTask::open(world, &**plan, (group, from), &inputs, context, restored)?)
             }
         };
         let (world, inputs) = (world.clone(), stage.reads());
@@ -189,8 +199,9 @@ impl Task {
         let upstream = beats.of(|_| true);
         self.next_beat = match step {
             Step::Finished => Some(Millis::MAX),
+            _ if self.body.beat().is_some() => self.body.beat(),
             Step::Idle(pause) if self.inputs.is_empty() => Some(now.saturating_add(pause.as_millis() as Millis)),
-            Step::Idle(_) => Some(upstream),
+            Step::Idle(_) if !self.body.is_holding_back() => Some(upstream),
             _ => self.body.ran_dry().then_some(upstream),
         };
         if self.inputs.is_empty() && !txn.is_empty() {

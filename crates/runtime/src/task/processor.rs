@@ -40,7 +40,7 @@ impl Body for ProcessorTask {
         self.processor.tick(self.world.clock.now(), &mut txn)?;
         // Input and output are both in memory until the commit, and several tables can write more than was read.
         let budget = self.world.store.budget(&self.outputs) / (self.outputs.len() + 1).min(8);
-        let budget = budget.min(self.processor.appetite()).max(1);
+        let budget = budget.max(1).min(self.processor.appetite());
         let (mut deliveries, mut bytes) = (Vec::new(), 0);
         self.ran_dry = false;
         while bytes < budget && deliveries.len() < LEASES_MAX {
@@ -63,6 +63,10 @@ impl Body for ProcessorTask {
 
     fn ran_dry(&self) -> bool {
         self.ran_dry
+    }
+
+    fn is_holding_back(&self) -> bool {
+        !self.ran_dry
     }
 
     fn committed(&mut self) -> Result<(), Failure> {

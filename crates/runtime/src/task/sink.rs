@@ -29,6 +29,8 @@ pub struct SinkTask {
     /// Each with its topic's name. They take turns.
     cursors: Vec<(String, Box<dyn Cursor>)>,
     turn: usize,
+    /// As its options have it.
+    from: Vec<String>,
     /// A batch that was taken only in part, and the cursor it came from.
     held: Option<(Delivery, Lease, usize)>,
     /// By incarnation and partition.
@@ -44,7 +46,7 @@ impl SinkTask {
     pub fn open(
         world: &World,
         plan: &dyn SinkPlan,
-        group: &str,
+        (group, from): (&str, &[String]),
         inputs: &[(&str, u32)],
         context: Context,
         restored: Restored,
@@ -70,6 +72,7 @@ impl SinkTask {
             sink,
             cursors,
             turn: 0,
+            from: from.to_vec(),
             held: None,
             partial,
             monitor,
@@ -92,7 +95,8 @@ impl SinkTask {
     /// Offers the sink what it has not had of a batch. Returns whether that is now all of it.
     fn offer(&mut self, delivery: &Delivery, cursor: usize, txn: &mut Txn) -> Result<bool, Failure> {
         let (items, origin) = (delivery.batch.items(), delivery.origin);
-        if matches!(&delivery.batch, Batch::Events(events) if events.shared().only_for.as_ref().is_some_and(|target| *target != self.stage))
+        if delivery.batch.only_for().is_some_and(|target| target != self.stage)
+            || !delivery.batch.is_among(&self.from, &self.cursors[cursor].0)
         {
             txn.ledger.filtered += items as u64;
             return Ok(true);

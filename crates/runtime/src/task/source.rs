@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use millrace_model::Millis;
-use millrace_topics::{Restored, Role, Txn};
+use millrace_model::{Batch, Millis, REQUESTS};
+use millrace_topics::{Cursor, Restored, Role, Txn};
 
 use super::{Body, Step, World};
 use crate::intake::IntakePlan;
@@ -19,6 +19,8 @@ pub struct SourceTask {
     /// It is handing over the last of its input, which may exceed any limit.
     is_closing: bool,
     last_heartbeat: Millis,
+    /// A capture's.
+    requests: Option<Box<dyn Cursor>>,
 }
 
 impl SourceTask {
@@ -30,7 +32,10 @@ impl SourceTask {
         restored: Restored,
     ) -> Result<Self, Failure> {
         let (stage, stamper, monitor) = (context.stage.clone(), plan.labels.stamper(0), context.monitor.clone());
+        let requests =
+            source.captured().map(|_| world.store.cursor(restored.claim, &stage, REQUESTS, 0)).transpose()?;
         Ok(Self {
+            requests,
             world: world.clone(),
             stage,
             source: source.open(context, restored.state)?,
@@ -65,6 +70,14 @@ impl Body for SourceTask {
             txn: &mut txn,
             stamper: &mut self.stamper,
         };
+        if let Some((delivery, lease)) = self.requests.as_mut().map(|own| own.next(intake.txn)).transpose()?.flatten() {
+            if let Batch::Events(events) = &delivery.batch {
+                events.iter().try_for_each(|event| self.source.request(event.body, &mut intake))?;
+            }
+            intake.txn.consume(lease);
+            intake.txn.ledger.filtered += delivery.batch.items() as u64;
+            intake.txn.ledger.note("requests for snapshots", delivery.batch.items() as u64);
+        }
         let mut step = match self.source.poll(&mut intake)? {
             Poll::More => Step::Busy,
             Poll::Idle(pause) => Step::Idle(pause),
@@ -75,15 +88,22 @@ impl Body for SourceTask {
             if intake.now().abs_diff(self.last_heartbeat) >= every.millis() as u64 {
                 self.last_heartbeat = intake.now();
                 let host = self.plan.labels.shared.header("host").unwrap_or(millrace_net::machine::name());
-                intake.write_heartbeat(host, self.last_heartbeat, 0)?;
+                if !self.source.heartbeat(&mut intake)? {
+                    intake.write_heartbeat(host, self.last_heartbeat, 0)?;
+                }
             }
         }
         intake.flush_letters()?;
-        txn.shift_routes(self.world.live.cluster().map_or(0, |cluster| cluster.salt()));
+        // A captured table keeps its partition when another worker takes over.
+        txn.shift_routes(self.world.live.cluster().filter(|_| self.requests.is_none()).map_or(0, |own| own.salt()));
         self.monitor.dead_letters(txn.ledger.dead);
         txn.ledger.note(Stamper::BY_CLOCK, std::mem::take(&mut self.stamper.by_clock));
         self.uncommitted = txn.ledger.taken - txn.ledger.dead;
         Ok((txn, step))
+    }
+
+    fn beat(&self) -> Option<Millis> {
+        self.source.beat()
     }
 
     fn committed(&mut self) -> Result<(), Failure> {

@@ -163,7 +163,7 @@ pub async fn gather(app: &App, caller: &Caller, chosen: impl Fn(&str, &str) -> b
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 struct Only {
-    /// `topics`, `sources`, `tables`, `alerts`, `lists`, `contacts`, `channels` or `sinks`.
+    /// A section of the configuration, such as `sources`, `tables` or `tenants`.
     section: Option<String>,
 }
 

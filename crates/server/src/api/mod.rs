@@ -3,6 +3,7 @@
 pub mod agents;
 mod alerts;
 mod backtest;
+mod captures;
 mod cluster;
 mod definitions;
 mod labels;
@@ -12,6 +13,7 @@ mod session;
 mod status;
 mod suggest;
 mod tables;
+mod tenants;
 mod topics;
 mod transfer;
 mod users;
@@ -74,6 +76,8 @@ fn routes() -> Routes {
         cluster::routes(),
         agents::routes(),
         labels::routes(),
+        captures::routes(),
+        tenants::routes(),
     ];
     parts.into_iter().fold(Routes::with_openapi(Document::openapi()).routes(routes!(openapi)), Routes::merge)
 }

@@ -119,10 +119,10 @@ fn run(app: &App, trial: Trial) -> Result<Preview> {
         Overlay::new(Pipeline { base: app.deployment()?.book().file.base.clone(), ..Pipeline::default() });
     overlay.define("tables", "preview", &trial.definition.0);
     let bound = overlay.pipeline.tables.first().and_then(|entry| overlay.problems.keep(Bound::alone(entry)));
-    let table = bound
+    let bound = &bound
         .filter(|_| !overlay.problems.has_errors())
-        .ok_or_else(|| ApiError::flawed(overlay.flaws(Severity::Error)))?
-        .table;
+        .ok_or_else(|| ApiError::flawed(overlay.flaws(Severity::Error)))?;
+    let table = &bound.table;
     let batches = match (trial.lines, trial.topic) {
         (Some(lines), None) if lines.len() <= LINES_MAX as usize => vec![pasted(&lines)],
         (Some(_), None) => {
@@ -150,7 +150,7 @@ fn run(app: &App, trial: Trial) -> Result<Preview> {
         .flat_map(EventBatch::iter)
         .take_while(|_| Instant::now() < deadline && bytes.get() < ANSWER_BYTES)
     {
-        let (text, explained) = (millrace_codecs::lossy(event.body), explain(&table.rules, &event, &mut worker));
+        let (text, explained) = (millrace_codecs::lossy(event.body), explain(bound, &event, &mut worker));
         let started = Instant::now();
         worker.apply(&table.rules, &text, &event, &mut (), |_, _| {});
         spent.push(started.elapsed().as_nanos() as u64);
@@ -173,7 +173,7 @@ fn run(app: &App, trial: Trial) -> Result<Preview> {
     }
     spent.sort_unstable();
     Ok(Preview {
-        columns: table.rules.columns().iter().map(Column::from).collect(),
+        columns: table.columns().iter().map(Column::from).collect(),
         complete: lines.len() == batches.iter().map(EventBatch::len).sum::<usize>(),
         nanoseconds_per_line: spent.get(spent.len() / 2).copied().unwrap_or(0),
         lines,

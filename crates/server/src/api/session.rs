@@ -78,7 +78,7 @@ async fn prove(
 }
 
 /// Who is calling.
-#[utoipa::path(get, path = "/api/v1/session", security(("token" = ["viewer"])), responses((status = OK, body = Session)))]
+#[utoipa::path(get, path = "/api/v1/session", security(("token" = ["tenant"])), responses((status = OK, body = Session)))]
 async fn get_session(Extension(caller): Who) -> Json<Session> {
     Json(Session::from(&caller))
 }
@@ -105,7 +105,7 @@ async fn sign_in(
 }
 
 /// Ends the session.
-#[utoipa::path(delete, path = "/api/v1/session", security(("token" = ["viewer"])), responses((status = NO_CONTENT)))]
+#[utoipa::path(delete, path = "/api/v1/session", security(("token" = ["tenant"])), responses((status = NO_CONTENT)))]
 async fn sign_out(app: State, Extension(caller): Who) -> Result<Response> {
     let session = caller
         .session()
@@ -153,7 +153,7 @@ struct NewPassword {
 }
 
 /// Changes the caller's own password, and ends their other sessions.
-#[utoipa::path(put, path = "/api/v1/session/password", security(("token" = ["viewer"])), responses((status = NO_CONTENT)))]
+#[utoipa::path(put, path = "/api/v1/session/password", security(("token" = ["tenant"])), responses((status = NO_CONTENT)))]
 async fn change_password(app: State, Extension(caller): Who, Json(change): Json<NewPassword>) -> Result<Response> {
     let session =
         caller.session().ok_or_else(|| ApiError::conflict("a password is changed in a session, or by an admin"))?;

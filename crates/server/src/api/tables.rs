@@ -55,8 +55,11 @@ async fn list_tables(app: State) -> Result<Json<Vec<Table>>> {
     app.bookkeeper.lock().await.flush(meter, catalog).await.ok();
     let (layouts, report) =
         (catalog.layouts().await?, app.blocking(|app| Ok(app.running()?.admin.store().report()?)).await?);
-    let running =
-        app.running()?.schemas().into_iter().filter(|(name, _)| report.topic(name).is_some_and(|topic| !topic.removed));
+    let running = app
+        .running()?
+        .schemas()
+        .into_iter()
+        .filter(|(name, _)| report.topic_or_holder(name).is_some_and(|topic| !topic.removed));
     let table = |(name, (version, schema)): (String, (u32, std::sync::Arc<millrace_model::TableSchema>))| {
         let own = layouts.iter().filter(|layout| layout.table == name && layout.version <= version.into());
         let versions = own.map(|own| TableVersion {

@@ -196,7 +196,7 @@ async fn tokens_of(catalog: &Catalog, caller: &Caller) -> Result<Vec<Pass>> {
 }
 
 /// The caller's tokens; for an admin, everyone's.
-#[utoipa::path(get, path = "/api/v1/tokens", security(("token" = ["viewer"])), responses((status = OK, body = Vec<Token>)))]
+#[utoipa::path(get, path = "/api/v1/tokens", security(("token" = ["tenant"])), responses((status = OK, body = Vec<Token>)))]
 async fn list_tokens(app: State, Extension(caller): Who) -> Result<Json<Vec<Token>>> {
     Ok(Json(tokens_of(app.catalog()?, &caller).await?.into_iter().map(Token::from).collect()))
 }
@@ -215,7 +215,7 @@ struct NewToken {
 }
 
 /// Makes an API token. That takes a session, or an admin.
-#[utoipa::path(post, path = "/api/v1/tokens", security(("token" = ["viewer"])), responses((status = CREATED, body = Token)))]
+#[utoipa::path(post, path = "/api/v1/tokens", security(("token" = ["tenant"])), responses((status = CREATED, body = Token)))]
 async fn add_token(app: State, Extension(caller): Who, Json(new): Json<NewToken>) -> Result<(StatusCode, Json<Token>)> {
     let (catalog, name) = (app.catalog()?, new.user.unwrap_or_else(|| caller.name.clone()));
     if caller.role != Role::Admin && (caller.session().is_none() || name != caller.name) {
@@ -243,7 +243,7 @@ async fn add_token(app: State, Extension(caller): Who, Json(new): Json<NewToken>
 }
 
 /// Revokes a token.
-#[utoipa::path(delete, path = "/api/v1/tokens/{id}", security(("token" = ["viewer"])), responses((status = NO_CONTENT)))]
+#[utoipa::path(delete, path = "/api/v1/tokens/{id}", security(("token" = ["tenant"])), responses((status = NO_CONTENT)))]
 async fn revoke_token(app: State, Extension(caller): Who, Path(id): Path<String>) -> Result<StatusCode> {
     let token =
         tokens_of(app.catalog()?, &caller).await?.into_iter().find(|token| token.hash.get(..ID_LEN) == Some(&id));

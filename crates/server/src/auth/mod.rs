@@ -198,7 +198,8 @@ pub async fn guard(
 ) -> Result<Response> {
     let path = request.extensions().get::<MatchedPath>().map(|path| path.as_str().to_owned()).unwrap_or_default();
     let method = if request.method() == Method::HEAD { Method::GET } else { request.method().clone() };
-    let is_open_now = path == "/metrics" && app.settings.read().public_metrics;
+    let has_no_tenant = || app.running().is_ok_and(|running| running.live.tenants().is_empty());
+    let is_open_now = path == "/metrics" && app.settings.read().public_metrics.unwrap_or_else(has_no_tenant);
     let wrong = || ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("`{path}` does not take {method}"));
     let least = *access.0.get(&(method.to_string(), path.clone())).ok_or_else(wrong)?;
     if let Some(least) = least.filter(|_| !is_open_now) {

@@ -68,9 +68,9 @@ fn culprit(book: &Book, error: &StoreError) -> Option<Id> {
 }
 
 /// Whether the pipeline can do without a definition for a time. Without a topic's, its data might go; without a table
-/// or a sink, lines would pass it by.
+/// or a sink, lines would pass it by; without masks, values would.
 fn can_wait((section, _): &Id) -> bool {
-    !["topics", "tables", "sinks"].contains(&section.as_str())
+    !["topics", "tables", "tenant_masks", "sinks"].contains(&section.as_str())
 }
 
 /// Plans a book and runs it, without the definitions that fail and `may_wait`.

@@ -31,6 +31,14 @@ pub fn may_change(caller: &Caller, id: &Id, body: &Value) -> Result<()> {
     };
     let found = match &*id.0 {
         _ if caller.role == Role::Admin => None,
+        "tables" if body.get("mask").is_some() => {
+            Some(("mask".to_owned(), "only an admin may change a table that has masks"))
+        }
+        // Only the route that has checked whose they are lets a tenant come this far.
+        "tenant_masks" if caller.role == Role::Tenant => find("", body, &|key, value| match value {
+            Value::Object(_) | Value::String(_) if key == "lua" => Some("only an admin may write a mask in Lua"),
+            _ => reads(key, value),
+        }),
         "tables" | "alerts" | "lists" => find("", body, &reads),
         "contacts" => {
             let calls = body.as_object().into_iter().flatten().find(|(key, _)| !PLAIN_CONTACT.contains(&key.as_str()));
@@ -38,6 +46,7 @@ pub fn may_change(caller: &Caller, id: &Id, body: &Value) -> Result<()> {
                 .map(|(key, _)| (key.clone(), "only an admin may change a group that has more than mail and SMS"))
                 .or_else(|| find("", body, &reads))
         }
+        "tenants" | "tenant_masks" | "changes" => Some((String::new(), "only an admin may decide who sees what")),
         _ => Some((String::new(), "only an admin may define what reads or writes files, or calls other hosts")),
     };
     found.map_or(Ok(()), |found| Err(refusal(id, found)))

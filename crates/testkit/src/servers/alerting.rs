@@ -14,7 +14,7 @@ pub struct Mailpit {
 impl Mailpit {
     /// With these further flags, and perhaps a `USER:PASSWORD` that it demands.
     pub fn new(flags: &[&str], login: Option<&str>) -> Option<Self> {
-        let mut mailpit = Command::new(conda("mailpit", "1.30.1")?.join("bin/mailpit"));
+        let mut mailpit = Command::new(conda("mailpit", "mailpit", "1.30.1")?.join("bin/mailpit"));
         let (home, port, web) = (Home::new(), free_port(), free_port());
         mailpit
             .args(["--disable-version-check", "--smtp-disable-rdns", "--block-remote-css-and-fonts", "-d", "mail.db"])

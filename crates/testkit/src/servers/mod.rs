@@ -7,6 +7,7 @@ mod alerting;
 mod brokers;
 mod hdfs;
 mod kafka;
+mod mysql;
 mod opensearch;
 mod s3;
 
@@ -19,6 +20,7 @@ pub use self::alerting::{Alertmanager, Mailpit};
 pub use self::brokers::Brokers;
 pub use self::hdfs::Hdfs;
 pub use self::kafka::{Kafka, kafka_class_path, kafka_settings, kafka_tool};
+pub use self::mysql::{Make, Mysql, script};
 pub use self::opensearch::OpenSearch;
 pub use self::s3::S3;
 use crate::peers::{are_wanted, cached, succeed, tool};
@@ -93,13 +95,13 @@ impl Drop for Server {
 }
 
 /// The folder into which a package of conda-forge has been installed.
-fn conda(name: &str, version: &str) -> Option<PathBuf> {
+fn conda(folder: &str, name: &str, version: &str) -> Option<PathBuf> {
     let (_, mut micromamba, package) = (are_wanted()?, tool("micromamba")?, format!("{name}={version}"));
     let install = |folder: &Path| {
         micromamba.args(["create", "-q", "-y", "--override-channels", "-c", "conda-forge", &package, "-p"]);
         succeed(micromamba.arg(folder.join("env")));
     };
-    Some(cached(name, &[&package], install).join("env"))
+    Some(cached(folder, &[&package], install).join("env"))
 }
 
 /// The status and the body of a request to loopback. The status is 0 if there was no answer.

@@ -18,7 +18,7 @@ impl OpenSearch {
     }
 
     fn new() -> Option<Self> {
-        let (installed, home, port) = (conda("opensearch", "3.5.0")?, Home::new(), free_port());
+        let (installed, home, port) = (conda("opensearch", "opensearch", "3.5.0")?, Home::new(), free_port());
         // It refuses to run as root, and no other user can reach root's cache.
         let copy = r#"{ cp -al "$0" env || { rm -rf env; cp -a "$0" env; }; } && mkdir -p env/libexec/opensearch/plugins &&
             cp -r env/libexec/opensearch/config . && sed -i '/gc.log/d' config/jvm.options && chmod -R a+rwX config && chmod a+rwx ."#;

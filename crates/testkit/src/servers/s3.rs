@@ -25,7 +25,7 @@ impl S3 {
 
     fn new() -> Option<Self> {
         let (mut weed, home, port) =
-            (Command::new(conda("seaweedfs", "4.18")?.join("bin/weed")), Home::new(), free_port());
+            (Command::new(conda("seaweedfs", "seaweedfs", "4.18")?.join("bin/weed")), Home::new(), free_port());
         home.write("users.json", USERS);
         weed.args(
             "server -dir . -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=64"

@@ -21,6 +21,7 @@ use utoipa_axum::routes;
 
 pub use self::sample::{Sample, Sampler};
 use super::{Routes, State, Who, limit};
+use crate::app::App;
 use crate::error::{ApiError, Result};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -40,12 +41,12 @@ pub fn routes() -> Routes {
 pub fn find(store: &dyn Store, name: &str) -> Result<TopicReport> {
     let report = store.report()?;
     let choices = || suggest(name, report.topics.iter().map(|topic| topic.name.as_str()));
-    report.topic(name).cloned().ok_or_else(|| ApiError::missing(format!("topic `{name}`; {}", choices())))
+    report.topic_or_holder(name).cloned().ok_or_else(|| ApiError::missing(format!("topic `{name}`; {}", choices())))
 }
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
-struct Sampling {
+pub struct Sampling {
     /// Only what holds this text, in any case.
     search: String,
     /// Up to 1,000. Default: 100.
@@ -58,18 +59,19 @@ struct Sampling {
 }
 
 #[derive(Serialize, ToSchema)]
-struct Samples {
+pub struct Samples {
     /// Oldest first.
     events: Vec<Sample>,
     /// False if a search ran out of time before it had enough.
     complete: bool,
 }
 
-async fn newest(app: &State, name: String, how: Sampling) -> Result<Samples> {
+pub async fn newest(app: &State, name: String, how: Sampling) -> Result<Samples> {
     let limit = limit(how.limit, 100, 1000)?;
     app.trial(move |app| {
         let (store, mut sampler) = (app.running()?.admin.store(), Sampler::new(&how.search, limit, how.length)?);
         let topic = find(store, &name)?;
+        sampler.table = (topic.name != name).then(|| name.clone());
         if let Some(partition) = how.partition.filter(|partition| *partition as usize >= topic.partitions.len()) {
             return Err(ApiError::missing(format!("partition {partition} of `{name}`")));
         }
@@ -87,7 +89,7 @@ async fn sample_topic(app: State, Path(name): Path<String>, Query(how): Query<Sa
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
-struct Tailing {
+pub struct Tailing {
     /// Only what holds this text, in any case.
     search: String,
     /// The most in one message, up to 1,000. Default: 100.
@@ -137,24 +139,37 @@ async fn tail_topic(
     Query(how): Query<Tailing>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse> {
+    tail(app, name, how, headers, |_| Ok(())).await
+}
+
+/// The stream ends as soon as `admit` refuses.
+pub async fn tail(
+    app: State,
+    name: String,
+    how: Tailing,
+    headers: HeaderMap,
+    admit: impl Fn(&App) -> Result<()> + Clone + Send + Sync + 'static,
+) -> Result<impl IntoResponse> {
     let turn = app
         .streams
         .clone()
         .try_acquire_owned()
         .map_err(|_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many live tails are open"))?;
-    let sampler = Sampler::new(&how.search, limit(how.limit, 100, 1000)?, None)?;
+    let (mut sampler, table) = (Sampler::new(&how.search, limit(how.limit, 100, 1000)?, None)?, name.clone());
     let topic = app.blocking(move |app| find(app.running()?.admin.store(), &name)).await?;
+    sampler.table = (topic.name != table).then_some(table);
     let last = headers.get("last-event-id").and_then(|id| id.to_str().ok()).unwrap_or_default();
     let resumed = last.split(',').map(|offset| offset.parse().unwrap_or(u64::MAX)).chain(std::iter::repeat(u64::MAX));
     let next = topic.partitions.iter().zip(resumed).map(|(extent, offset)| extent.end.min(offset)).collect();
     let (tail, deadline) = (Tail { name: topic.name, sampler, next }, Instant::now() + STREAM_LIFE);
     let stream = futures_util::stream::unfold((tail, turn, true), move |(mut tail, turn, is_first)| {
-        let app = app.clone();
+        let (app, admit) = (app.clone(), admit.clone());
         async move {
             let mut page = Page::default();
             while !is_first && page.events.is_empty() && !page.skipped {
                 (Instant::now() < deadline).then_some(())?;
                 tokio::time::sleep(POLL).await;
+                admit(&app).ok()?;
                 (page, tail) =
                     app.blocking(move |app| Ok((tail.poll(app.running()?.admin.store())?, tail))).await.ok()?;
             }

@@ -40,6 +40,8 @@ pub struct Sampler {
     matcher: millrace_rules::Matcher,
     pub limit: usize,
     length: usize,
+    /// Only the rows of this captured table.
+    pub table: Option<String>,
 }
 
 fn text_of(item: &Item<'_>) -> String {
@@ -61,7 +63,13 @@ impl Sampler {
             .transpose()
             .map_err(|_| ApiError::invalid("search", "it is too long"))?;
         let (limit, length) = (limit as usize, length.map_or(4096, |length| length.max(16) as usize));
-        Ok(Self { search, matcher: Default::default(), limit, length: length.min(ANSWER_BYTES / 2 / limit) })
+        Ok(Self {
+            search,
+            matcher: Default::default(),
+            table: None,
+            limit,
+            length: length.min(ANSWER_BYTES / 2 / limit),
+        })
     }
 
     fn is_wanted(&mut self, item: &Item<'_>) -> bool {
@@ -111,7 +119,10 @@ impl Sampler {
     /// The last `most` that are wanted among these, before an offset; and how many more there are.
     pub fn last(&mut self, deliveries: &[Delivery], end: u64, most: usize) -> (Vec<Sample>, u64) {
         let (mut kept, mut passed) = (VecDeque::new(), 0);
-        for Delivery { batch, origin, .. } in deliveries {
+        let table = self.table.clone();
+        for Delivery { batch, origin, .. } in
+            deliveries.iter().filter(|own| table.is_none() || own.batch.is_among(table.as_slice(), ""))
+        {
             let offsets = (0..).map(|index| origin.after(index, batch).offset);
             for (item, offset) in items(batch).zip(offsets).take_while(|(_, offset)| *offset < end) {
                 kept.extend(self.is_wanted(&item).then_some((item, origin.partition, offset)));
