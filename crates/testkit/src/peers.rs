@@ -7,6 +7,7 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
@@ -60,8 +61,15 @@ pub fn tool(name: &str) -> Option<Command> {
     found.map(Command::new)
 }
 
+static WANTED: OnceLock<()> = OnceLock::new();
+
+/// Has peers installed and started as if `MILLRACE_PEERS` were set.
+pub fn want() {
+    WANTED.get_or_init(|| ());
+}
+
 pub(crate) fn are_wanted() -> Option<()> {
-    std::env::var_os("MILLRACE_PEERS").map(drop).or_else(|| {
+    WANTED.get().copied().or(std::env::var_os("MILLRACE_PEERS").map(drop)).or_else(|| {
         skipped("it needs a real peer; run `cargo xtask test`");
         None
     })
@@ -119,6 +127,12 @@ pub(crate) fn class_path(name: &str, artifacts: &[&str]) -> String {
 /// Java Flume's jars, fetched if need be.
 pub fn flume_class_path() -> String {
     class_path("flume", &FLUME)
+}
+
+/// Those of Debezium's embedded engine.
+pub fn debezium_class_path() -> String {
+    let own = ["io.debezium:debezium-embedded:3.7.1.Final", "io.debezium:debezium-connector-mysql:3.7.1.Final"];
+    class_path("debezium", &[own[0], own[1], "org.slf4j:slf4j-simple:1.7.36"])
 }
 
 /// A small JVM that asks no name server, and has `home` for its user's folder.

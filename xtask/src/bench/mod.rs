@@ -1,6 +1,7 @@
 //! Millrace beside its peers, on the same input in the same sitting. `docs/performance.md` gives the method.
 
 mod alerts;
+mod capture;
 mod cluster;
 mod hop;
 mod input;
@@ -124,6 +125,9 @@ pub fn run(options: &Options, binary: &Path) -> Result<()> {
     }
     if wanted(&Workload::Cluster) && kafka::can_run() {
         cluster::run(binary, options, scratch.path())?;
+    }
+    if wanted(&Workload::Capture) {
+        capture::run(binary, options, scratch.path())?;
     }
     Ok(())
 }

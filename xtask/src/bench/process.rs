@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-const TIMEOUT: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(1200);
 /// What `/proc` counts processor time in.
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -115,6 +115,10 @@ impl Process {
         seconds(&self.proc(stat)?, 11)
     }
 
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
     /// Its work has ended just now.
     pub fn mark_done(&mut self) {
         self.wall = self.started.elapsed();
@@ -129,7 +133,7 @@ impl Process {
     pub fn stop(mut self) -> Result<Usage> {
         self.check()?;
         let usage = Usage { cpu: self.cpu()?, wall: self.wall.as_secs_f64(), peak_mib: self.peak_mib()? };
-        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        self.signal(Signal::TERM)?;
         self.child.wait()?;
         Ok(usage)
     }

@@ -37,6 +37,8 @@ pub enum Workload {
     Idle,
     /// The work of `structure`, four times as much, on one, two and four workers; and a failover
     Cluster,
+    /// MySQL's binary log to a file, beside Debezium's embedded engine; and one large transaction
+    Capture,
 }
 
 impl Workload {

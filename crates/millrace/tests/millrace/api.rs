@@ -18,7 +18,8 @@ fn least_role(method: &str, path: &str) -> Option<&'static str> {
     match (method, first) {
         ("GET", "healthz" | "readyz" | "openapi.json" | "sign-in") | ("POST", "session" | "agent") => None,
         (_, "users" | "audit" | "removed" | "enrolments") | ("PUT" | "DELETE", "agents" | "labels") => Some("admin"),
-        ("GET", _) | (_, "session" | "tokens") => Some("viewer"),
+        (_, "session" | "tokens" | "tenants") => Some("tenant"),
+        ("GET", _) => Some("viewer"),
         _ => Some("editor"),
     }
 }
@@ -27,7 +28,7 @@ fn least_role(method: &str, path: &str) -> Option<&'static str> {
 fn every_route_of_the_document_needs_its_role_and_no_more() {
     let port = free_port();
     let site = Site::new(&format!("server: {{ listen: {port}, public_metrics: false }}\n{APP}"));
-    let (_daemon, roles, nobody) = (site.start(), ["viewer", "editor", "admin"], Caller::nobody(port));
+    let (_daemon, roles, nobody) = (site.start(), ["tenant", "viewer", "editor", "admin"], Caller::nobody(port));
     site.run("user add spare --role admin -c m.yaml").expect(0);
     let by_link = |role: &str| {
         site.run(&format!("user add {role} --role {role} -c m.yaml"));
@@ -50,7 +51,8 @@ fn every_route_of_the_document_needs_its_role_and_no_more() {
     for (method, path, operation) in routes {
         let least = least_role(&method, &path);
         assert_eq!(operation["security"][0]["token"][0].as_str(), least, "{method} {path}");
-        let filled = path.replace("{section}", "alerts").replace("{name}", "x").replace("{id}", "x");
+        let filled =
+            path.replace("{section}", "alerts").replace("{name}", "x").replace("{id}", "x").replace("{table}", "x");
         let status = |caller: &Caller| caller.send(&method, &filled, "{}").status;
         assert!(
             [&nobody, &stranger].into_iter().all(|caller| (status(caller) == 401) == least.is_some()),
