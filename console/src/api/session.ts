@@ -1,7 +1,7 @@
 import { createContext, use } from "react";
 import type { Schemas } from "./client";
 
-const ROLES: Schemas["Role"][] = ["viewer", "editor", "admin"];
+const ROLES: Schemas["Role"][] = ["tenant", "viewer", "editor", "admin"];
 
 export const SessionContext = createContext<Schemas["Session"]>({ user: "", role: "viewer", by_link: false });
 

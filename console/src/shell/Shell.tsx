@@ -17,6 +17,8 @@ import {
   type Icon,
   IconAddressBook,
   IconBell,
+  IconBuildingCommunity,
+  IconDatabase,
   IconDatabaseExport,
   IconDatabaseImport,
   IconHelpHexagon,
@@ -30,7 +32,7 @@ import {
   IconUsers,
 } from "@tabler/icons-react";
 import type { ReactNode } from "react";
-import { Link, Outlet, useLocation, useNavigate } from "react-router";
+import { Link, Navigate, Outlet, useLocation, useNavigate } from "react-router";
 import { api } from "../api/client";
 import { useMay, useSession } from "../api/session";
 import { useTail } from "../api/tail";
@@ -54,13 +56,16 @@ export function Shell(): ReactNode {
     useNavigate(),
     useLocation(),
   ];
+  const isStaff = useMay("viewer");
   const [opened, { toggle, close }] = useDisclosure();
-  const active = api.useQuery("get", "/api/v1/alerts/active", {}, { refetchInterval: 15_000 });
+  const active = api.useQuery("get", "/api/v1/alerts/active", {}, { refetchInterval: 15_000, enabled: isStaff });
   const signOut = api.useMutation("delete", "/api/v1/session");
   // The outbox reads the same record at the same moment, and may be a little later.
-  useTail("_alerts", "", () => window.setTimeout(() => void active.refetch(), 150));
+  useTail(isStaff ? { topic: "_alerts" } : null, "", () => window.setTimeout(() => void active.refetch(), 150));
   const firing = active.data?.filter((alert) => !alert.acknowledged_by && !alert.silenced).length;
-  const places: Place[] = [
+  const tenants = { to: "/tenants", label: t("Tenants", "租户"), icon: IconBuildingCommunity };
+  const account = { to: "/account", label: t("Password and tokens", "密码与令牌"), icon: IconUser };
+  const staffPlaces: Place[] = [
     { to: "/", label: t("Overview", "总览"), icon: IconSitemap },
     { to: "/tables", label: t("Tables", "表"), icon: IconTable, also: ["/rules"] },
     { to: "/unknown", label: t("Unknown lines", "未识别的行"), icon: IconHelpHexagon },
@@ -77,9 +82,12 @@ export function Shell(): ReactNode {
     { to: "/setup/sinks", label: t("Sinks", "输出"), icon: IconDatabaseExport },
     { to: "/setup/contacts", label: t("Contacts", "联系人"), icon: IconAddressBook, also: ["/setup/channels"] },
     { to: "/agents", label: t("Agents", "采集端"), icon: IconRouter, also: ["/labels"] },
+    { to: "/databases", label: t("Databases", "数据库"), icon: IconDatabase, also: ["/setup/changes"] },
+    { ...tenants, also: ["/setup/tenants"] },
     { to: "/cluster", label: t("Cluster", "集群"), icon: IconServer2 },
     ...(isAdmin ? [{ to: "/admin", label: t("Users and audit", "用户与审计"), icon: IconUsers }] : []),
   ];
+  const places: Place[] = isStaff ? staffPlaces : [tenants, account];
   useHotkeys(places.slice(0, 10).map(({ to }, at) => [`alt+${(at + 1) % 10}`, () => void navigate(to)]));
   const isHere = ({ to, also = [] }: Place): boolean =>
     [to, ...also].some((path) => pathname === path || pathname.startsWith(`${path}/`));
@@ -104,8 +112,8 @@ export function Shell(): ReactNode {
               </Button>
             </Menu.Target>
             <Menu.Dropdown>
-              <Menu.Item component={Link} to="/account">
-                {t("Password and tokens", "密码与令牌")}
+              <Menu.Item component={Link} to={account.to}>
+                {account.label}
               </Menu.Item>
               <Menu.Item onClick={() => signOut.mutate({}, { onSuccess: () => window.location.assign("/") })}>
                 {t("Sign out", "退出登录")}
@@ -149,7 +157,7 @@ export function Shell(): ReactNode {
         </Text>
       </AppShell.Navbar>
       <AppShell.Main>
-        <Outlet />
+        {isStaff || places.some(isHere) ? <Outlet /> : <Navigate to={tenants.to} replace />}
       </AppShell.Main>
     </AppShell>
   );

@@ -1,7 +1,8 @@
 import { Alert, Button, Code, Drawer, Group, Pagination, Stack, Table, Text, Title } from "@mantine/core";
 import { IconDownload } from "@tabler/icons-react";
 import { type ReactNode, useState } from "react";
-import { api, type Schemas } from "../../api/client";
+import type { Schemas } from "../../api/client";
+import { type Origin, useSamples } from "../../api/samples";
 import { useT } from "../../language";
 import { useFormat } from "../format";
 import { LogText } from "../LogText";
@@ -16,8 +17,7 @@ const LENGTH_MAX = 8 << 20;
 
 type Event = Schemas["Sample"] & { fromEnd?: number };
 
-interface Props {
-  topic: string;
+interface Props extends Origin {
   event: Event;
   /** What it was found by. */
   search: string;
@@ -48,17 +48,12 @@ function Fields({ title, fields }: { title: string; fields: (string | null)[][] 
   );
 }
 
-function Body({ topic, event, search }: Props): ReactNode {
+function Body({ topic, tenant, event, search }: Props): ReactNode {
   const [t, format, { partition, offset, fromEnd = 0 }] = [useT(), useFormat(), event];
   const [part, setPart] = useState(1);
   const isCut = (text: string): boolean => text.endsWith("…") && new Blob([text]).size < event.length;
   const query = { partition, before: offset + 1, limit: fromEnd + 1, search, length: LENGTH_MAX };
-  const whole = api.useQuery(
-    "get",
-    "/api/v1/topics/{name}/events",
-    { params: { path: { name: topic }, query } },
-    { enabled: isCut(event.text), gcTime: 0, refetchOnWindowFocus: false },
-  );
+  const whole = useSamples({ topic, tenant }, query, isCut(event.text));
   const found = whole.data?.events[0];
   const text = found?.offset === offset ? found.text : event.text;
   return (
@@ -111,7 +106,7 @@ function Body({ topic, event, search }: Props): ReactNode {
 
 /** An event's headers and all of its text, in a drawer that is open while there is an event. */
 export function Details(props: Omit<Props, "event"> & { event?: Event; onClose: () => void }): ReactNode {
-  const [t, { topic, event, search, onClose }] = [useT(), props];
+  const [t, { event, onClose, ...rest }] = [useT(), props];
   return (
     <Drawer
       opened={event !== undefined}
@@ -121,7 +116,7 @@ export function Details(props: Omit<Props, "event"> & { event?: Event; onClose: 
       title={t("Details", "详情")}
       closeButtonProps={{ "aria-label": t("Close", "关闭") }}
     >
-      {event && <Body topic={topic} event={event} search={search} />}
+      {event && <Body {...rest} event={event} />}
     </Drawer>
   );
 }

@@ -2,6 +2,7 @@ import { Badge, Button, Group, Stack, Text } from "@mantine/core";
 import { IconDownload, IconPlayerPause, IconPlayerPlay } from "@tabler/icons-react";
 import { type ReactNode, useDeferredValue, useState } from "react";
 import type { Schemas } from "../../api/client";
+import type { Origin } from "../../api/samples";
 import { useT } from "../../language";
 import { Empty, Loaded } from "../states";
 import { cellsOf, columnsOf } from "./columns";
@@ -12,14 +13,13 @@ import { BUFFER_MAX, type Entry, useFeed } from "./feed";
 import { Grid } from "./Grid";
 import { SearchBox } from "./SearchBox";
 
-interface Props {
-  topic: string;
+interface Props extends Origin {
   /** A table's columns. Without them, the topic holds lines. */
   schema?: Schemas["Column"][];
 }
 
-function Results({ topic, schema, search }: Props & { search: string }): ReactNode {
-  const [t, feed] = [useT(), useFeed(topic, search)];
+function Results({ topic, tenant, schema, search }: Props & { search: string }): ReactNode {
+  const [t, feed] = [useT(), useFeed({ topic, tenant }, search)];
   const [paused, setPaused] = useState<Entry[]>();
   const [opened, setOpened] = useState<Entry>();
   // In a flood, typing and clicking go before the rendering of rows.
@@ -93,18 +93,18 @@ function Results({ topic, schema, search }: Props & { search: string }): ReactNo
           }
         </Loaded>
       </Stack>
-      <Details topic={topic} event={opened} search={search} onClose={() => setOpened(undefined)} />
+      <Details topic={topic} tenant={tenant} event={opened} search={search} onClose={() => setOpened(undefined)} />
     </>
   );
 }
 
 /** A topic's newest lines or rows as they arrive, with a search. */
-export function LiveEvents({ topic, schema }: Props): ReactNode {
+export function LiveEvents(props: Props): ReactNode {
   const [search, setSearch] = useState("");
   return (
     <Group gap="xs">
       <SearchBox onSearch={setSearch} />
-      <Results key={`${topic}/${search}`} topic={topic} schema={schema} search={search} />
+      <Results key={`${props.topic}/${search}`} {...props} search={search} />
     </Group>
   );
 }

@@ -1,9 +1,9 @@
 import type { Schemas } from "../../api/client";
 
-/** The schema's columns, and then any others that these rows have, as from an older version. */
+/** A change's operation, the schema's columns, and then any others that these rows have, as from an older version. */
 export function columnsOf(schema: Schemas["Column"][], rows: Schemas["Sample"][]): Schemas["Column"][] {
   const names = new Set(rows.flatMap(({ values }) => values.map(([name]) => name ?? "")));
-  const known = schema.filter(({ name }) => names.has(name));
+  const known = [{ name: "_op", type: "" }, ...schema].filter(({ name }) => names.has(name));
   for (const { name } of known) names.delete(name);
   return [...known, ...[...names].sort().map((name) => ({ name, type: "" }))];
 }

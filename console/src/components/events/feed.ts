@@ -1,5 +1,6 @@
 import { useEffect, useEffectEvent, useState } from "react";
-import { api, type Schemas } from "../../api/client";
+import type { Schemas } from "../../api/client";
+import { type Origin, useSamples } from "../../api/samples";
 import { useTail } from "../../api/tail";
 
 export const BUFFER_MAX = 300;
@@ -22,6 +23,12 @@ export interface Feed {
   isPartial: boolean;
 }
 
+/** A change's operation, which only its text has, becomes its first value. */
+function valuesOf({ text, values }: Schemas["Sample"]): Entry["values"] {
+  const operation = values.length > 0 && /"_op":"(\w)","_seq":\d+}$/.exec(text)?.[1];
+  return operation ? [["_op", operation], ...values] : values;
+}
+
 function merge(known: Entry[], samples: Schemas["Sample"][]): Entry[] {
   const [entries, seen] = [new Map(known.map((entry) => [entry.key, entry])), new Map<string, number>()];
   for (const sample of samples.toReversed()) {
@@ -29,7 +36,7 @@ function merge(known: Entry[], samples: Schemas["Sample"][]): Entry[] {
     const fromEnd = seen.get(place) ?? 0;
     const key = `${place}/${fromEnd}`;
     seen.set(place, fromEnd + 1);
-    if (!entries.has(key)) entries.set(key, { ...sample, key, fromEnd });
+    if (!entries.has(key)) entries.set(key, { ...sample, values: valuesOf(sample), key, fromEnd });
   }
   const all = [...entries.values()];
   // Offsets give no order between partitions.
@@ -39,16 +46,11 @@ function merge(known: Entry[], samples: Schemas["Sample"][]): Entry[] {
 }
 
 /** A topic's newest events, and then those that arrive. Its component needs a `key` of the topic and the search. */
-export function useFeed(topic: string, search: string): Feed {
+export function useFeed(origin: Origin, search: string): Feed {
   const [entries, setEntries] = useState<Entry[]>();
   const [hasSkipped, setSkipped] = useState(false);
-  const recent = api.useQuery(
-    "get",
-    "/api/v1/topics/{name}/events",
-    { params: { path: { name: topic }, query: { search, limit: 100 } } },
-    { gcTime: 0, refetchOnWindowFocus: false },
-  );
-  const isLive = useTail(topic, search, ({ events, skipped }) => {
+  const recent = useSamples(origin, { search, limit: 100 });
+  const isLive = useTail(origin, search, ({ events, skipped }) => {
     if (events.length > 0) setEntries((known = []) => merge(known, events));
     if (skipped) setSkipped(true);
   });

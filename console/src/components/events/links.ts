@@ -22,6 +22,8 @@ export function stagePath(stage: string): string | undefined {
   const [kind, name] = partsOf(stage);
   if (kind === "source" || kind === "sink") return pathTo(`/setup/${kind}s`, name);
   if (kind === "alerts" || kind === "alerting") return "/alerts";
+  if (kind === "changes") return pathTo("/setup/changes", name);
+  if (kind === "tenant") return "/tenants";
   if (kind === "cluster") return "/cluster";
   return kind === "tables" ? "/tables" : undefined;
 }

@@ -41,7 +41,11 @@ export function sum<T>(items: T[], value: (item: T) => number): number {
 
 /** One of a table's own counts in the ledger, such as `rows` or `failed`. */
 export function tableCount(status: Status, table: string, outcome: string): number {
-  return sum(status.stages, ({ notes }) => notes[`table/${table}/${outcome}`] ?? 0);
+  return sum(status.stages, ({ name, writes, done, notes }) => {
+    // The topic of a capture, of change messages or of a tenant gets all that its stage has done.
+    const isWhole = outcome === "rows" && !name.startsWith("tables:") && name !== SHIP && writes.includes(table);
+    return notes[`table/${table}/${outcome}`] ?? (isWhole ? done : 0);
+  });
 }
 
 /** Without `SHIP`, whose offsets are those of one worker's buffer and not of the topic. */

@@ -14,7 +14,8 @@ import { Secret } from "./Secret";
 
 function NewToken(): ReactNode {
   const [t, session] = [useT(), useSession()];
-  const [{ name, role, life }, set] = useSetState({ name: "", role: "viewer" as Schemas["Role"], life: "90d" });
+  const usual: Schemas["Role"] = session.role === "tenant" ? "tenant" : "viewer";
+  const [{ name, role, life }, set] = useSetState({ name: "", role: usual as Schemas["Role"], life: "90d" });
   const add = api.useMutation("post", "/api/v1/tokens", { meta: { quiet: true } });
   const roles = rolesOf(t);
   const lives = [

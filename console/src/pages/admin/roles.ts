@@ -5,6 +5,14 @@ import type { Translate } from "../../language";
 export function rolesOf(t: Translate): { value: Schemas["Role"]; label: string; may: string }[] {
   return [
     {
+      value: "tenant",
+      label: t("tenant", "租户"),
+      may: t(
+        "A tenant's user sees only the tables of the tenants that list them under users.",
+        "租户用户只能查看把自己列入 users 的租户的表。",
+      ),
+    },
+    {
       value: "viewer",
       label: t("viewer", "查看者"),
       may: t(

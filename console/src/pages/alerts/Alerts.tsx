@@ -20,7 +20,7 @@ const LIVE = ["/api/v1/alerts/active", "/api/v1/alerts/history", "/api/v1/silenc
 function useLive(): boolean {
   const timer = useRef<number>(undefined);
   useEffect(() => () => window.clearTimeout(timer.current), []);
-  return useTail("_alerts", "", () => {
+  return useTail({ topic: "_alerts" }, "", () => {
     timer.current ??= window.setTimeout(() => {
       timer.current = undefined;
       for (const path of LIVE)

@@ -22,6 +22,9 @@ const COUNTS = [
   ["pending", "Pending", "待处理"],
 ] as const;
 
+/** A capture may have thousands of tables. */
+const NOTES_MAX = 20;
+
 const OUTCOMES: Record<string, string> = {
   matched: "匹配",
   unmatched: "未匹配",
@@ -37,7 +40,10 @@ function Notes({ notes }: Pick<Schemas["Stage"], "notes">): ReactNode {
     const [, table = "", note = name] = /^table\/([^/]+)\/(.+)$/.exec(name) ?? [];
     lines.set(table, [...(lines.get(table) ?? []), `${t(note, OUTCOMES[note] ?? note)} ${format.number(count)}`]);
   }
-  return [...lines].map(([table, counts]) => (
+  const shown = [...lines].filter(([table], at) => at < NOTES_MAX || !table);
+  const more = lines.size - shown.length;
+  if (more > 0) shown.push(["…", [t(`${more} more, under Tables`, `另有 ${more} 张，见“表”页面`)]]);
+  return shown.map(([table, counts]) => (
     <Text key={table} size="xs" c="dimmed">
       {table && `${table}: `}
       {counts.join(" · ")}

@@ -41,7 +41,9 @@ export function Suggestions({ status: { topics, stages } }: { status: Schemas["O
   const raw = topics.filter(
     ({ name, is_table, removed, items }) =>
       !(is_table || removed || isInternal(name) || items === 0) &&
-      !stages.some((stage) => stage.name === `tables:${name}` && stage.state !== "removed"),
+      !stages.some(
+        (stage) => /^(tables|changes):/.test(stage.name) && stage.reads.includes(name) && stage.state !== "removed",
+      ),
   );
   if (!mayEdit || raw.length === 0) return null;
   return (

@@ -89,12 +89,14 @@ export function pipelineOf(status: Schemas["Overview"], rate: Rate, firing: numb
     const [id, isFull] = [`topic:${name}`, fullness >= NEARLY_FULL];
     if (PLUMBING_TOPICS.includes(name) && isFull) links.push([ALERTS, id]);
     if (isInternal(name) && !links.some((link) => link.includes(id))) continue;
-    const state = stateOf(ofKind("tables").filter(({ writes }) => writes.includes(name)));
+    const rules = ofKind("tables").filter(({ writes }) => writes.includes(name));
+    const state = stateOf(rules);
     parts.push({
       id,
       kind: is_table ? "table" : "topic",
       name,
-      to: pathTo(is_table ? "/tables" : "/topics", name),
+      // Other topics of rows may hold several tables, or none yet.
+      to: pathTo(is_table && rules.length > 0 ? "/tables" : "/topics", name),
       rate: topicRate(rate, topic),
       troubles: state.troubles,
       health: isFull && !isUnwell(state.health) ? "warning" : state.health,

@@ -122,7 +122,9 @@ export function Editor({ id, definition, topics }: Props): ReactNode {
     return Boolean(next);
   };
   const importTable = (imported: Options, own: string): void => {
-    change(table.from === undefined ? imported : { from: table.from, ...imported });
+    // Other rules must not uncover what the table hides.
+    const kept = Object.entries(table).filter(([key]) => key === "from" || key === "mask");
+    change({ ...Object.fromEntries(kept), ...imported });
     if (own) setNames((old) => ({ ...old, offered: own }));
   };
 

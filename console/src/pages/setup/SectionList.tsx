@@ -34,12 +34,16 @@ function typeOf(t: Translate, section: string, body: unknown): string {
   const options = asOptions(body);
   if (section === "lists") return t(`list of ${asList(body).length}`, `${asList(body).length} 条`);
   if (section === "topics") return asText(options.store ?? "disk");
+  if (section === "changes") return asText(options.format);
+  if (section === "tenants") return t("tenant", "租户");
   if (section !== "contacts") return asText(options.type);
   return RECIPIENTS.flatMap((key) => (key in options ? labelOf(t, key) : [])).join(", ");
 }
 
 function detailsOf(section: string, body: unknown): string {
   if (!isOptions(body)) return asTexts(body).slice(0, 20).join(", ");
+  if (section === "changes") return asText(body.from);
+  if (section === "tenants") return Object.keys(asOptions(body.tables)).join(", ");
   const places = PLACES.flatMap((key) => asTexts(body[key])).join(", ");
   return section === "sinks" ? [asTexts(body.from).join(", "), places].filter(Boolean).join(" → ") : places;
 }

@@ -20,7 +20,7 @@ export default function Setup(): ReactNode {
     <Editor
       section={key}
       name={params.name}
-      blank={key === "lists" ? [] : {}}
+      blank={section.starters?.[search.get("new") ?? ""] ?? (key === "lists" ? [] : {})}
       maker={section.maker}
       newTitle={section.newTitle}
       listTitle={section.title}

@@ -11,6 +11,8 @@ export interface Section {
   maker: Schemas["Role"];
   /** What its stages' names begin with. */
   stage?: string;
+  /** What a new one starts as, by the value of `new` in the address. */
+  starters?: Record<string, unknown>;
   related?: { to: string; label: string };
 }
 
@@ -31,6 +33,43 @@ export function sectionsOf(t: Translate): Section[] {
       empty: t("No sources yet", "还没有数据源"),
       maker: "admin",
       stage: "source:",
+      starters: {
+        mysql: { type: "mysql", url: "mysql://millrace@localhost:3306", tables: ["shop.*"] },
+        postgres: { type: "postgres", url: "postgres://millrace@localhost:5432/shop", tables: ["public.*"] },
+      },
+    },
+    {
+      key: "changes",
+      title: t("Change messages", "变更消息"),
+      about: t(
+        "Turns a topic of messages from GoldenGate, Debezium, Canal or Maxwell into tables.",
+        "把主题中 GoldenGate、Debezium、Canal 或 Maxwell 的消息转为表。",
+      ),
+      newTitle: t("New reader of changes", "新建变更读取"),
+      empty: t("No change messages are read yet", "还没有读取变更消息"),
+      maker: "admin",
+      stage: "changes:",
+      related: { to: "/databases", label: t("Databases", "数据库") },
+    },
+    {
+      key: "tenants",
+      title: t("Tenant definitions", "租户定义"),
+      about: t("Which tables, rows and columns each tenant gets.", "每个租户可以获得哪些表、行和列。"),
+      newTitle: t("New tenant", "新建租户"),
+      empty: t("No tenants yet", "还没有租户"),
+      maker: "admin",
+      starters: {
+        1: {
+          tables: {
+            "shop.orders": {
+              columns: ["id", "phone"],
+              where: { column: "region", equals: "eu" },
+              mask: { phone: { keep: { last: 4 } } },
+            },
+          },
+        },
+      },
+      related: { to: "/tenants", label: t("Tenants", "租户") },
     },
     {
       key: "sinks",

@@ -3,7 +3,9 @@ import type { ReactNode } from "react";
 import type { Schemas } from "../../api/client";
 import { Section } from "../../components/events/Section";
 import { useFormat } from "../../components/format";
+import { LogText } from "../../components/LogText";
 import { type Translate, useT } from "../../language";
+import { useStatements } from "./statements";
 
 type Columns = Schemas["Column"][];
 
@@ -21,8 +23,8 @@ function changesOf(before: Columns, after: Columns, t: Translate): [color: strin
   return [["gray", isMoved ? t("The order changed", "列的顺序有变") : t("The same columns", "列没有变化")]];
 }
 
-export function Schema({ table: { versions, namespace } }: { table: Schemas["Table"] }): ReactNode {
-  const [t, format] = [useT(), useFormat()];
+export function Schema({ table: { name, versions, namespace } }: { table: Schemas["Table"] }): ReactNode {
+  const [t, format, statements] = [useT(), useFormat(), useStatements(name)];
   return (
     <SimpleGrid cols={{ base: 1, md: 2 }} style={{ alignItems: "start" }}>
       <Section title={t("Columns", "列")}>
@@ -63,6 +65,7 @@ export function Schema({ table: { versions, namespace } }: { table: Schemas["Tab
                   </Badge>
                 ))}
               </Group>
+              {statements.get(version) && <LogText>{statements.get(version) ?? ""}</LogText>}
             </div>
           ))}
         </Stack>

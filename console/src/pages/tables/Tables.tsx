@@ -1,24 +1,35 @@
 import { Anchor, Badge, Button, Group, Table, Text } from "@mantine/core";
 import { IconPlus } from "@tabler/icons-react";
-import type { ReactNode } from "react";
+import { type ReactNode, useState } from "react";
 import { Link } from "react-router";
 import { api, type Schemas } from "../../api/client";
 import { useMay } from "../../api/session";
 import { pathTo } from "../../components/events/links";
 import { PerSecond } from "../../components/events/PerSecond";
+import { SearchBox } from "../../components/events/SearchBox";
 import { tableCount, useStatus } from "../../components/events/status";
 import { useFormat } from "../../components/format";
 import { Page } from "../../components/Page";
 import { Empty, Loaded } from "../../components/states";
 import { useT } from "../../language";
+import { usePaged } from "../setup/editing/Listing";
 import { Inputs } from "./Inputs";
 
+const PAGE_SIZE = 50;
 const REFRESH = { refetchInterval: 10_000 };
 
-function State({ definition, runs }: { definition?: Schemas["Definition"]; runs: boolean }): ReactNode {
+interface StateProps {
+  definition?: Schemas["Definition"];
+  runs: boolean;
+  /** Why a captured table gets no changes. */
+  halt?: string | null;
+}
+
+function State({ definition, runs, halt }: StateProps): ReactNode {
   const t = useT();
   const isOnlyDraft = Boolean(definition?.draft && !definition.body);
-  const why = definition?.problem ?? (isOnlyDraft && t("It runs once it is published.", "发布后才会运行。"));
+  const problem = halt ?? definition?.problem;
+  const why = problem ?? (isOnlyDraft && t("It runs once it is published.", "发布后才会运行。"));
   return (
     <>
       <Group gap={4}>
@@ -35,7 +46,7 @@ function State({ definition, runs }: { definition?: Schemas["Definition"]; runs:
         {definition?.in_file && <Badge variant="default">{t("in the file", "来自配置文件")}</Badge>}
       </Group>
       {why && (
-        <Text size="xs" c={definition?.problem ? "red" : "dimmed"} maw={360}>
+        <Text size="xs" c={problem ? "red" : "dimmed"} maw={360}>
           {why}
         </Text>
       )}
@@ -47,12 +58,21 @@ export default function Tables(): ReactNode {
   const [t, format, mayEdit, [{ data: status }, rate]] = [useT(), useFormat(), useMay("editor"), useStatus()];
   const running = api.useQuery("get", "/api/v1/tables", {}, REFRESH);
   const defined = api.useQuery("get", "/api/v1/definitions", { params: { query: { section: "tables" } } }, REFRESH);
+  const captures = api.useQuery("get", "/api/v1/captures", {}, REFRESH);
+  const halts = new Map(
+    captures.data?.flatMap(({ failing, lost, tables }) =>
+      tables.map((own) => [own.name, own.stopped ?? lost ?? failing] as const),
+    ),
+  );
   const all = running.data && defined.data && [...running.data, ...defined.data];
   const query = {
     data: all && [...new Set(all.map(({ name }) => name))].sort(),
     error: running.error ?? defined.error,
     refetch: () => [running.refetch(), defined.refetch()],
   };
+  const [search, setSearch] = useState("");
+  const found = query.data?.filter((name) => name.toLowerCase().includes(search.toLowerCase()));
+  const { shown, pager } = usePaged(found ?? [], PAGE_SIZE);
   const add = mayEdit && (
     <Button component={Link} to="/rules" leftSection={<IconPlus size={16} />}>
       {t("New table", "新建表")}
@@ -69,7 +89,11 @@ export default function Tables(): ReactNode {
           </Anchor>
         </Table.Td>
         <Table.Td>
-          <State definition={defined.data?.find((own) => own.name === name)} runs={table !== undefined} />
+          <State
+            definition={defined.data?.find((own) => own.name === name)}
+            runs={table !== undefined && !halts.get(name)}
+            halt={halts.get(name)}
+          />
         </Table.Td>
         <Table.Td>
           <Inputs table={name} status={status} />
@@ -89,6 +113,11 @@ export default function Tables(): ReactNode {
       about={t("Rules turn the lines of a topic into typed rows.", "规则把主题中的日志行变成带类型的数据行。")}
       actions={add}
     >
+      {((query.data?.length ?? 0) > PAGE_SIZE || search) && (
+        <Group>
+          <SearchBox onSearch={setSearch} />
+        </Group>
+      )}
       <Loaded query={query}>
         {(names) =>
           names.length === 0 ? (
@@ -117,12 +146,13 @@ export default function Tables(): ReactNode {
                     <Table.Th ta="right">{t("Errors", "错误")}</Table.Th>
                   </Table.Tr>
                 </Table.Thead>
-                <Table.Tbody>{names.map(row)}</Table.Tbody>
+                <Table.Tbody>{shown.map(row)}</Table.Tbody>
               </Table>
             </Table.ScrollContainer>
           )
         }
       </Loaded>
+      {pager}
     </Page>
   );
 }
