@@ -13,7 +13,7 @@ const dist = process.env.CONSOLE_DIST;
 
 export const APP = "sources: { app: { type: tail, paths: ['logs/*.log'] } }";
 
-async function freePort() {
+export async function freePort() {
   const server = createServer().listen(0, "127.0.0.1");
   await once(server, "listening");
   const { port } = server.address() as AddressInfo;
@@ -30,6 +30,8 @@ export interface Site {
   beside(config: string): { folder: string; kill(): Promise<unknown> };
   /** Opens a page of the console. */
   open(path: string): Promise<void>;
+  /** Signs the page in as another user, and opens the first page. */
+  become(user: string): Promise<void>;
 }
 
 /** `start` runs the real binary with a configuration, and signs the page in as `admin`. */
@@ -70,8 +72,10 @@ export const test = base.extend<{ start: (config?: string) => Promise<Site> }>({
       const server = launch(cwd);
       await expect.poll(() => server.said).toContain("running config=");
       await page.goto(server.said.match(/http\S+sign-in\S+/)?.[0] ?? url);
+      const run: Site["run"] = (args, input) =>
+        execFileSync(binary, [...args, "-c", "m.yaml"], { cwd, input }).toString();
       return {
-        run: (args, input) => execFileSync(binary, [...args, "-c", "m.yaml"], { cwd, input }).toString(),
+        run,
         log: (text) => appendFileSync(join(cwd, "logs/app.log"), text),
         beside: (own) => {
           const folder = mkdtempSync(join(cwd, "beside-"));
@@ -79,6 +83,12 @@ export const test = base.extend<{ start: (config?: string) => Promise<Site> }>({
           return { folder, kill: launch(folder).kill };
         },
         open: async (path) => void (await page.goto(url + path)),
+        become: async (user) => {
+          await page.goto("about:blank");
+          // In the page, the link's redirect would load the binary's console in the place of `dist`.
+          await page.request.get(new URL(JSON.parse(run(["api", "POST", `users/${user}/link`])).url, url).href);
+          await page.goto(url);
+        },
       };
     });
     await Promise.all(stops.map((stop) => stop()));

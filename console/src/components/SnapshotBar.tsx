@@ -14,7 +14,7 @@ export function SnapshotBar({ snapshot }: { snapshot: Schemas["Snapshot"] }): Re
     <div>
       <Progress
         miw={140}
-        value={isKnown ? (100 * rows) / estimate : 100}
+        value={isKnown ? (100 * rows) / estimate : rows > 0 ? 100 : 0}
         animated={!isKnown && !failing}
         color={failing ? "red" : undefined}
         aria-label={t("Snapshot", "快照")}
