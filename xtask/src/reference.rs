@@ -31,6 +31,10 @@ fn choices(schema: &Value) -> &[Value] {
     schema["oneOf"].as_array().or(schema["anyOf"].as_array()).map_or(&[], Vec::as_slice)
 }
 
+fn words_of(choices: &[Value]) -> impl Iterator<Item = &Value> {
+    choices.iter().flat_map(|each| each["enum"].as_array().into_iter().flatten().chain(each.get("const")))
+}
+
 /// `PatternStep` as "Pattern step".
 fn title(name: &str) -> String {
     let name = name.trim_end_matches("Config").trim_end_matches("Options");
@@ -113,7 +117,7 @@ impl Page {
                     self.keys(&each, each["properties"].as_object().is_some_and(|own| own.len() > 1), "");
                 }
             }
-            keyed @ [first, ..] if first.get("properties").is_some() => {
+            keyed if keyed.iter().any(|each| each.get("properties").is_some()) && words_of(keyed).next().is_none() => {
                 self.keys(&Value::Null, true, "");
                 keyed.iter().for_each(|each| self.keys(each, false, &about(each)));
             }

@@ -51,7 +51,7 @@ impl Keeper {
         Ok(())
     }
 
-    /// One topic or stage that Kafka refuses holds up no other. The first refusal is returned.
+    /// A topic that Kafka refuses keeps no other from being made or read. The first refusal is returned.
     fn review(&mut self, wanted: &Wanted) -> Result<(), Failure> {
         let (node, mut refusals) = (self.node.clone(), Vec::new());
         let is_due = self.reviewed.is_none_or(|at| at.elapsed() > REVIEW_EVERY);

@@ -57,7 +57,9 @@ pub struct Stood(Vec<((u64, u32), String, u64)>);
 impl Stood {
     /// Adds the positions that shared stages have in the folder, and returns those stages.
     pub fn add(&mut self, report: &Report, wanted: &Wanted) -> Vec<String> {
-        for group in report.groups.iter().filter(|group| wanted.stage(&group.group).is_some()) {
+        // What a former `consumer_group` had not read is still needed, by a stage of another name.
+        let is_needed = |group: &str| wanted.stage(group).is_some() || group.starts_with("group:");
+        for group in report.groups.iter().filter(|group| is_needed(&group.group)) {
             let Some(place) = report.topic(&group.topic).map(|topic| (topic.incarnation, group.partition)) else {
                 continue;
             };

@@ -139,7 +139,7 @@ impl Task {
         let (home, Seat { stage, topic, partition }) = (Home::of(node, seat)?, seat);
         let input = (!topic.is_empty()).then(|| node.topic(topic)).transpose()?;
         let consumer = parts::observer(&node.settings.consumer(stage)?)?;
-        let mut writer = Writer::open(node, stage, &format!("{stage}.{topic}.{partition}"))?;
+        let mut writer = Writer::open(node, stage, &format!("{stage}/{topic}/{partition}"))?;
         home.put(&mut writer, (CLAIM, b""), Some(node.name.as_bytes()))?;
         writer.commit(None)?;
         let end = writer.ends.values().flat_map(BTreeMap::values).copied().max().unwrap_or(0);

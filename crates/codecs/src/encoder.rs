@@ -216,7 +216,13 @@ impl Encoder {
             let plain =
                 column.kind == ColumnType::String && view.whole_text().is_some_and(|text| !json::needs_escape(text));
             let cells = if column.is_open() { Cells::Open(view) } else { Cells::Column(view, plain) };
-            Field { name: &column.name, kind: column.kind, cells }
+            // Without these two, a change could not be applied.
+            let name = match &*column.name {
+                "_op" if schema.is_changes => "_op_",
+                "_seq" if schema.is_changes => "_seq_",
+                name => name,
+            };
+            Field { name, kind: column.kind, cells }
         });
         let keyed = self.system_columns || schema.is_changes;
         let system = [
@@ -226,11 +232,12 @@ impl Encoder {
             (keyed, "_seq", ColumnType::Long, Cells::Seq),
             (schema.may_omit && self.format == Some(Format::Csv), "_unchanged", ColumnType::String, Cells::Unchanged),
         ];
-        let system = system
-            .into_iter()
-            .filter(|(wanted, name, ..)| *wanted && schema.columns.iter().all(|own| own.name != *name));
-        let mut fields: Vec<Field<'_>> =
-            own.chain(system.map(|(_, name, kind, cells)| Field { name, kind, cells })).collect();
+        let mut fields: Vec<Field<'_>> = own.collect();
+        for (wanted, name, kind, cells) in system {
+            if wanted && fields.iter().all(|own| own.name != name) {
+                fields.push(Field { name, kind, cells });
+            }
+        }
         fields.sort_by_key(|field| matches!(field.cells, Cells::Open(_)));
         fields
     }

@@ -23,6 +23,8 @@ pub struct Granted {
     grant: Arc<Grant>,
     forced: (Masker, Arc<TableSchema>),
     own: (Masker, Arc<TableSchema>),
+    /// What is wrong with the tenant's own masks. That withholds no row.
+    pub flaws: Vec<String>,
 }
 
 impl Granted {
@@ -36,9 +38,10 @@ impl Granted {
             return Err(Invalid::new(why).help(choices).within("where"));
         }
         let forced = grant.forced.fit(table, grant.columns.as_deref()).map_err(|invalid| invalid.within("mask"))?;
-        let own = grant.own.fit(&forced.schema, None)?;
+        let (own, flaws) = grant.own.or_default(&forced.schema);
+        let own = own.fit(&forced.schema, None)?;
         let schemas = (forced.schema.clone(), TableSchema { namespace, ..own.schema.clone() });
-        Ok(Self { grant: grant.clone(), forced: (forced, schemas.0.into()), own: (own, schemas.1.into()) })
+        Ok(Self { grant: grant.clone(), forced: (forced, schemas.0.into()), own: (own, schemas.1.into()), flaws })
     }
 
     pub fn schema(&self) -> &Arc<TableSchema> {

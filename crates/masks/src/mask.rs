@@ -13,8 +13,6 @@ use millrace_script::{Script, Value as Lua};
 use crate::hash::{Hash, java_text, push_number};
 use crate::options::{HashOptions, KeepOptions, MaskOptions};
 
-const TEXT_BYTES_MAX: usize = 16 << 20;
-
 pub enum Mask {
     Default,
     Drop,
@@ -131,11 +129,12 @@ impl Mask {
         if let Self::Hash(_, options) = self { options.with_column.as_deref() } else { None }
     }
 
-    /// Adds what it makes of a value that is not null, or returns `None`. `salt` is the text of its salt column.
+    /// Adds what it makes of a value that is not null, or returns `None`. `salt` is the text of its salt column,
+    /// and `room` how much longer a regex may make it.
     pub fn apply(
         &self,
         (value, kind): (Value<'_>, Kind),
-        salt: &str,
+        (salt, room): (&str, usize),
         matcher: &mut Matcher,
         out: &mut Row,
     ) -> Option<()> {
@@ -154,7 +153,7 @@ impl Mask {
             Self::Regex(_) if text().is_empty() => out.push(Value::Text("")),
             Self::Regex(replacement) => {
                 out.push(Value::Text(
-                    replacement.apply(&text(), matcher, TEXT_BYTES_MAX).ok()?.as_deref().unwrap_or("*"),
+                    replacement.apply(&text(), matcher, text().len() + room).ok()?.as_deref().unwrap_or("*"),
                 ));
             }
             Self::Keep(KeepOptions { first, last }) => {

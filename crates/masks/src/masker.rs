@@ -11,12 +11,17 @@ use serde_json::{Map, Value as Json};
 use crate::MaskMap;
 use crate::mask::{Kind, Mask, text_of};
 
+/// How much longer than its value a result may be.
+const ROOM: usize = 16 << 20;
+const ROOM_OF_TENANTS: usize = 256;
+
 #[derive(Clone)]
 struct Named {
     column: String,
     mask: Arc<Mask>,
     /// A table without that column is an error: it may have been renamed.
     is_required: bool,
+    room: usize,
 }
 
 /// Compiled masks. A column's name matches in any case.
@@ -66,6 +71,7 @@ impl Masks {
                 mask: Arc::new(mask.map_err(|invalid| invalid.within(&column))?),
                 column,
                 is_required: true,
+                room: ROOM,
             });
         }
         Ok(Self(masks))
@@ -79,6 +85,29 @@ impl Masks {
     pub fn optional(mut self) -> Self {
         self.0.iter_mut().for_each(|named| named.is_required = false);
         self
+    }
+
+    /// The same, as a tenant may have them.
+    pub fn of_tenant(mut self) -> Result<Self, Invalid> {
+        for named in &mut self.0 {
+            if matches!(&*named.mask, Mask::Replace(text) if text.len() > ROOM_OF_TENANTS) {
+                return Err(Invalid::new(format!("its text has at most {ROOM_OF_TENANTS} bytes")).within(&named.column));
+            }
+            named.room = ROOM_OF_TENANTS;
+        }
+        Ok(self.optional())
+    }
+
+    /// With `default` in the place of each that does not fit a table, and why those do not.
+    pub(crate) fn or_default(&self, table: &TableSchema) -> (Self, Vec<String>) {
+        let (mut masks, mut reasons) = (self.clone(), Vec::new());
+        for named in &mut masks.0 {
+            if let Err(why) = Self(vec![named.clone()]).fit(table, None) {
+                reasons.push(format!("`{}` is masked with `default`, since {}", named.column, why.message));
+                named.mask = Arc::new(Mask::Default);
+            }
+        }
+        (masks, reasons)
     }
 
     /// Adds the masks of columns that have none yet.
@@ -122,7 +151,7 @@ impl Masks {
                     let salt = named.mask.salt_column().map(|name| position(name).ok_or_else(|| wrong(lacks(name))));
                     (Step::Mask(named.clone(), kind, salt.transpose()?), result)
                 }
-                None if column.is_open() && (!open.is_empty() || only.is_some()) => (Step::Open, kind),
+                None if column.is_open() && (!self.is_empty() || only.is_some()) => (Step::Open, kind),
                 None if !is_granted => continue,
                 None => (Step::Copy, kind),
             };
@@ -139,7 +168,7 @@ impl Masks {
         if schema.forms.iter().all(|form| *form == Form::Plain) {
             schema.forms.clear();
         }
-        Ok(Masker { schema, missing, steps, open, only: only.map(<[String]>::to_vec) })
+        Ok(Masker { schema, missing, steps, open: self.0.clone(), only: only.map(<[String]>::to_vec) })
     }
 }
 
@@ -179,7 +208,7 @@ impl Masker {
                 (Step::Copy, value) | (_, value @ Value::Null) => out.push(value),
                 (Step::Mask(named, kind, salt), value) => {
                     let salt = salt.map_or(Some(Cow::from("")), salt_at);
-                    salt.and_then(|salt| named.mask.apply((value, *kind), &salt, matcher, out))
+                    salt.and_then(|salt| named.mask.apply((value, *kind), (&salt, named.room), matcher, out))
                         .ok_or(&*named.column)?;
                 }
                 (Step::Open, value) => {
@@ -209,12 +238,15 @@ impl Masker {
                 Some(named) if matches!(*named.mask, Mask::Drop) => continue,
                 _ if !is_granted => continue,
                 Some(named) if !value.is_null() => {
-                    let own = |name: &str| clear.get(name).filter(|salt| !salt.is_null()).map(|salt| text(salt).into());
+                    let own = |name: &str| {
+                        let found = clear.iter().find(|(own, salt)| is_same(own, name) && !salt.is_null());
+                        found.map(|(_, salt)| text(salt).into())
+                    };
                     let salt = named.mask.salt_column().and_then(|name| closed(name).or_else(|| own(name)));
                     cell.clear();
                     let done = named.mask.apply(
                         (Value::Text(&text(value)), Kind::TEXT),
-                        &salt.unwrap_or_default(),
+                        (&salt.unwrap_or_default(), named.room),
                         matcher,
                         &mut cell,
                     );

@@ -1,6 +1,7 @@
 //! Applying tables to a batch of lines.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -67,9 +68,19 @@ impl Structured {
             failures.extend(withheld.into_iter().map(|own| (rows.seqs()[own.row] as usize, *table, own.reason)));
             *rows = masked;
         }
-        self.rows.retain(|(_, rows)| !rows.is_empty());
-        let rows = failures.len() as u64;
+        let mut rows = failures.len() as u64;
         failures.dedup_by_key(|(line, ..)| *line);
+        // A line that is sent again must not repeat its other rows.
+        let failed: BTreeSet<_> = failures.iter().map(|(line, ..)| *line as i64).collect();
+        for (_, own) in self.rows[first..].iter_mut().filter(|_| !failed.is_empty()) {
+            let kept = own.rebuild(schema, |row, out| {
+                own.read(row, out);
+                (!failed.contains(&own.seqs()[row])).then(|| own.op(row))
+            });
+            rows += (own.len() - kept.len()) as u64;
+            *own = kept;
+        }
+        self.rows.retain(|(_, rows)| !rows.is_empty());
         failures.iter().for_each(|(line, ..)| self.fates[*line] = Fate::Dead);
         let lines = failures.len() as u64;
         self.failures.extend(failures);

@@ -280,6 +280,12 @@ pub struct Reader {
     pub max_lag: Option<u64>,
 }
 
+impl DiskConfig {
+    pub fn max_bytes(&self) -> u64 {
+        self.max_size.map_or(20 << 30, |size| size.0)
+    }
+}
+
 /// How many partitions one data folder takes. Each may hold a file open.
 pub const FOLDER_PARTITIONS_MAX: u32 = 4096;
 

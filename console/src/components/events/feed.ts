@@ -23,9 +23,8 @@ export interface Feed {
   isPartial: boolean;
 }
 
-/** A change's operation, which only its text has, becomes its first value. */
-function valuesOf({ text, values }: Schemas["Sample"]): Entry["values"] {
-  const operation = values.length > 0 && /"_op":"(\w)","_seq":\d+}$/.exec(text)?.[1];
+/** A change's operation becomes its first value. */
+function valuesOf({ operation, values }: Schemas["Sample"]): Entry["values"] {
   return operation ? [["_op", operation], ...values] : values;
 }
 

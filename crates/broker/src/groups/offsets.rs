@@ -22,6 +22,7 @@ const DAY: Millis = 86_400_000;
 /// How long after its last commit a group with no members is kept.
 const KEPT: Millis = 30 * DAY;
 const OFFSETS_MAX: usize = 100_000;
+const OFFSETS_OF_A_TENANT_MAX: usize = 2000;
 const METADATA_MAX: usize = 4096;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -95,12 +96,15 @@ impl Offsets {
                 (old.offset, &old.metadata) != (new.offset, &new.metadata) || old.time < new.time - DAY
             })
         });
-        if new.iter().any(|(key, _)| old(key).is_none())
-            && stored.values().map(BTreeMap::len).sum::<usize>() >= OFFSETS_MAX
-        {
+        let tenant = name.find('/').filter(|_| name.starts_with("tenant:")).map(|end| &name[..=end]);
+        let limits = tenant.map(|own| (own, OFFSETS_OF_A_TENANT_MAX)).into_iter().chain([("", OFFSETS_MAX)]);
+        let count =
+            |start| stored.iter().filter(|(own, _)| own.starts_with(start)).map(|(_, all)| all.len()).sum::<usize>();
+        let is_more = new.iter().any(|(key, _)| old(key).is_none());
+        if let Some((start, limit)) = limits.filter(|_| is_more).find(|(start, limit)| count(*start) >= *limit) {
             broker.complain(
                 "requests refused",
-                &format!("groups have stored {OFFSETS_MAX} offsets; delete those that are unused"),
+                &format!("the groups `{start}*` have stored {limit} offsets; delete those that are unused"),
             );
             return Err(Code::InvalidCommitOffsetSize);
         }

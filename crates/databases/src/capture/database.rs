@@ -1,5 +1,6 @@
 //! What a capture needs of a kind of database. Every call may block; each is made on a thread of its own.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -64,6 +65,9 @@ pub struct Found {
     /// Changes if the table is dropped and made again; 0 where the log tells that.
     pub identity: u64,
     pub estimate: u64,
+    /// Ids of what cannot go without taking rows or changes along, such as its partitions, where the log does not tell
+    /// that. Each with whether it may have brought rows when it came.
+    pub members: BTreeMap<u64, bool>,
 }
 
 /// The wanted tables, as they are now.
@@ -100,6 +104,8 @@ pub struct Outlook {
     pub retained_bytes: Option<u64>,
     /// The log may soon be dropped, or is filling the database's disk.
     pub warning: Option<String>,
+    /// The server says that nobody follows its log.
+    pub is_cut_off: bool,
 }
 
 pub trait Database: Send + Sync {

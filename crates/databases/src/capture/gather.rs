@@ -55,11 +55,12 @@ pub struct Delivery {
 }
 
 /// A table that is wanted.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Slot(usize);
 
 struct Table {
     name: Name,
+    is_shard: bool,
     part: Option<(Part, u64)>,
     /// Its changes in the open transaction, and how many of those were stored before.
     seen: u64,
@@ -73,6 +74,8 @@ pub struct Gatherer {
     /// Those with changes in the open transaction, and those with rows that are not handed over.
     active: Vec<Slot>,
     filling: Vec<Slot>,
+    /// The shard that has last had a delete.
+    deleting: Option<Slot>,
     begun: BTreeMap<String, Vec<(Name, u64)>>,
     transaction: String,
     items: Vec<Item>,
@@ -98,6 +101,7 @@ impl Gatherer {
             tables,
             active,
             filling,
+            deleting: None,
             begun,
             transaction,
             items,
@@ -118,12 +122,12 @@ impl Gatherer {
     pub fn slot(&mut self, name: &Name) -> Result<Option<Slot>, Failure> {
         if let Some(slot) = self.slots.get(name) {
             return Ok(Some(*slot));
-        } else if !self.selection.wants(name) {
-            return Ok(None);
-        } else if self.tables.len() >= 2 * TABLES_MAX {
+        }
+        let Some((_, is_shard)) = self.selection.logical(name) else { return Ok(None) };
+        if self.tables.len() >= 2 * TABLES_MAX {
             return Err(format!("more than {} tables have changed since it connected", 2 * TABLES_MAX).into());
         }
-        self.tables.push(Table { name: name.clone(), part: None, seen: 0, stored: 0 });
+        self.tables.push(Table { name: name.clone(), is_shard, part: None, seen: 0, stored: 0 });
         Ok(Some(*self.slots.entry(name.clone()).or_insert(Slot(self.tables.len() - 1))))
     }
 
@@ -177,12 +181,18 @@ impl Gatherer {
     }
 
     fn add<T: Default>(&mut self, slot: Slot, add: impl FnOnce(&mut Part) -> T) -> T {
-        let is_new = self.is_new(slot);
+        let (is_new, is_shard) = (self.is_new(slot), self.tables[slot.0].is_shard);
+        if let Some(other) = self.deleting.take_if(|other| is_shard && *other != slot) {
+            self.close(other);
+        }
         let Some((part, _)) = self.tables[slot.0].part.as_mut().filter(|_| is_new) else { return T::default() };
         let before = part.bytes();
         let result = add(part);
         self.bytes += part.bytes() - before;
         self.filling.extend((before == 0).then_some(slot));
+        if is_shard && part.has_delete {
+            self.deleting = Some(slot);
+        }
         if part.is_full() {
             self.close(slot);
         }
@@ -212,9 +222,9 @@ impl Gatherer {
     }
 
     /// The same for all tables, or all of a schema.
-    pub fn effect_on_all(&mut self, schema: Option<String>, effect: Effect, micros: i64) {
+    pub fn effect_on_all(&mut self, schema: Option<String>, effect: Effect, statement: &str, micros: i64) {
         std::mem::take(&mut self.filling).into_iter().for_each(|slot| self.close(slot));
-        self.items.push(Item::Effect { table: Err(schema), effect, statement: String::new(), micros });
+        self.items.push(Item::Effect { table: Err(schema), effect, statement: statement.to_owned(), micros });
     }
 
     pub fn is_full(&self) -> bool {

@@ -12,6 +12,7 @@ use crate::changes::Destination;
 
 /// With more, they are forgotten, and the ranges that are being read are read again.
 const TOUCHED_MAX: usize = 200_000;
+const RETRY: Duration = Duration::from_secs(1);
 
 struct Touch {
     at: Instant,
@@ -33,6 +34,9 @@ pub struct Job {
     /// Since when `touched` has been kept.
     #[serde(skip, default = "Instant::now")]
     watched: Instant,
+    /// Rows have been stored that a new beginning would read again.
+    #[serde(skip)]
+    pub would_repeat: bool,
     /// Its last failure, how many there were in a row, and when it may be tried again.
     #[serde(skip)]
     pub failing: Option<(String, u32, Instant)>,
@@ -58,12 +62,18 @@ impl Job {
             is_repair,
             touched,
             watched,
+            would_repeat: false,
             failing: None,
         }
     }
 
     pub fn is_due(&self, grace: Duration) -> bool {
         self.watched.elapsed() >= grace && self.failing.as_ref().is_none_or(|(.., again)| Instant::now() >= *again)
+    }
+
+    pub fn fail(&mut self, why: String) {
+        let times = self.failing.as_ref().map_or(0, |(_, times, _)| *times) + 1;
+        self.failing = Some((why, times, Instant::now() + RETRY * times.min(15)));
     }
 
     pub fn range(&mut self, number: u64) -> Option<&mut Range> {
@@ -89,6 +99,9 @@ impl Job {
             if rows.op(row) == Op::Insert { touch.lacking = lacking() } else { touch.lacking.retain(is_lacking) }
         }
         if self.touched.len() > TOUCHED_MAX {
+            if std::mem::take(&mut self.would_repeat) {
+                self.fail(format!("it has no key, and over {TOUCHED_MAX} rows change while it is read"));
+            }
             self.begin_anew();
         }
     }

@@ -14,7 +14,6 @@ use super::tables::Tables;
 use super::{CaptureOptions, Database, Point, Range, Unusable};
 use crate::changes::Name;
 
-const RETRY: Duration = Duration::from_secs(2);
 const TIDY_EVERY: Duration = Duration::from_millis(500);
 
 /// A range that a worker has. It no longer counts once no job has a range of that number.
@@ -42,6 +41,7 @@ fn store(chunk: Chunk, own: &Assignment, tables: &mut Tables, txn: &mut Txn) -> 
     }
     let Some(job) = job(tables, own) else { return Ok(()) };
     job.rows += chunk.rows.len() as u64;
+    job.would_repeat = chunk.last.is_none();
     if let Some((range, last)) = job.range(own.number).zip(chunk.last) {
         range.after = Some(last);
     }
@@ -71,10 +71,7 @@ fn hear(report: Report, own: &Assignment, tables: &mut Tables, txn: &mut Txn) ->
         }
         Report::Chunk(chunk) => store(chunk, own, tables, txn)?,
         Report::Failed(failure) if failure.is::<Unusable>() => tables.stop(&own.table, &failure.to_string(), txn)?,
-        Report::Failed(failure) => {
-            let times = job.failing.as_ref().map_or(0, |(_, times, _)| *times) + 1;
-            job.failing = Some((failure.to_string(), times, Instant::now() + RETRY * times.min(15) / 2));
-        }
+        Report::Failed(failure) => job.fail(failure.to_string()),
         Report::Read(_) | Report::Seen(..) => {
             job.failing = None;
             finish(own, tables, txn)?;

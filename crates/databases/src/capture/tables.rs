@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use millrace_model::options::fits;
-use millrace_model::{Millis, Rows};
+use millrace_model::{Column, Millis, Rows};
 use millrace_runtime::capture::SnapshotRequest;
 use millrace_runtime::stage::{Context, Failure, State, Txn};
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,10 @@ pub struct Table {
     pub logical: Name,
     is_part: bool,
     identity: u64,
-    key: Vec<String>,
+    /// The names and types of its columns.
+    key: Vec<Column>,
+    /// Those of the last survey.
+    members: Option<BTreeSet<u64>>,
     pub estimate: u64,
     /// Why its changes are not passed on.
     pub stopped: Option<String>,
@@ -141,10 +144,10 @@ impl Tables {
         if self.all.len() >= TABLES_MAX {
             return Err(format!("a source captures at most {TABLES_MAX} tables; narrow `tables`").into());
         }
-        let (identity, key, estimate, stopped, jobs, ddl) = Default::default();
+        let (identity, key, members, estimate, stopped, jobs, ddl) = Default::default();
         self.all.insert(
             name.clone(),
-            Table { logical: logical.clone(), is_part, identity, key, estimate, stopped, jobs, ddl },
+            Table { logical: logical.clone(), is_part, identity, key, members, estimate, stopped, jobs, ddl },
         );
         self.changed.insert(name.clone());
         match is_empty || self.when == When::Never {
@@ -187,7 +190,9 @@ impl Tables {
         }
         self.adopt(name, false, txn)?;
         let Some(table) = self.all.get_mut(name).filter(|table| table.stopped.is_none()) else { return Ok(false) };
-        let key = || layout.key.iter().map(|at| &layout.columns[*at].name);
+        let key = || layout.key.iter().map(|at| &layout.columns[*at]);
+        // Downstream, the rows under their old keys would stay beside the new ones.
+        let is_rekeyed = !table.key.is_empty() && !key().eq(&table.key);
         if !key().eq(&table.key) || ![0, table.identity].contains(&identity) {
             // A range of another key means nothing.
             for job in table.jobs.iter_mut().filter(|_| !table.key.is_empty()) {
@@ -202,8 +207,10 @@ impl Tables {
             Ok(true) => {
                 table.jobs.iter_mut().for_each(Job::begin_anew);
                 self.statements += 1;
-                if self.when == When::Changes {
-                    self.load(name, &OWN[0]);
+                match (self.when, table.logical.clone()) {
+                    (When::Changes, logical) if is_rekeyed => self.reload(&logical, &OWN[0], txn)?,
+                    (When::Changes, _) => self.load(name, &OWN[0]),
+                    _ => {}
                 }
             }
             Err(why) => return self.stop(name, &why, txn).map(|()| false),
@@ -331,7 +338,18 @@ impl Tables {
                 Ok(layout) => drop(self.lay_out(&found.name, layout, found.identity, txn)?),
                 Err(why) => self.adopt(&found.name, true, txn).and_then(|()| self.stop(&found.name, why, txn))?,
             }
-            self.all.get_mut(&found.name).into_iter().for_each(|table| table.estimate = found.estimate);
+            let Some(table) = self.all.get_mut(&found.name) else { continue };
+            let members: BTreeSet<_> = found.members.keys().copied().collect();
+            table.estimate = found.estimate;
+            let former = table.members.replace(members.clone());
+            self.changed.extend((former != table.members).then(|| found.name.clone()));
+            let has_gap = |former: BTreeSet<u64>| {
+                !former.is_subset(&members) || members.difference(&former).any(|new| found.members[new])
+            };
+            if table.stopped.is_none() && former.is_some_and(has_gap) {
+                let logical = table.logical.clone();
+                self.unlogged(&logical, "a partition has gone or been attached, or it has been published anew", txn)?;
+            }
         }
         let found: BTreeSet<_> = survey.tables.iter().map(|found| &found.name).collect();
         let gone = self.all.iter().filter(|(name, _)| survey.is_whole && !found.contains(name));
@@ -344,12 +362,16 @@ impl Tables {
         Ok(())
     }
 
-    /// The error says why nothing comes of it.
-    pub fn request(&mut self, request: &SnapshotRequest, txn: &mut Txn) -> Result<Result<(), String>, Failure> {
+    pub fn meant(&self, request: &SnapshotRequest) -> BTreeSet<Name> {
         let is_meant = |table: &&Table| {
             request.tables.is_empty() || request.tables.iter().any(|own| fits(own, &table.logical.to_string()))
         };
-        let meant: BTreeSet<Name> = self.all.values().filter(is_meant).map(|table| table.logical.clone()).collect();
+        self.all.values().filter(is_meant).map(|table| table.logical.clone()).collect()
+    }
+
+    /// The error says why nothing comes of it.
+    pub fn request(&mut self, request: &SnapshotRequest, txn: &mut Txn) -> Result<Result<(), String>, Failure> {
+        let meant = self.meant(request);
         let to = request.to.clone().filter(|to| *to != self.publisher.topic);
         let (destination, mut outcome) = (Destination { to, only_for: request.only_for.clone() }, Ok(()));
         if meant.is_empty() {

@@ -24,6 +24,7 @@ const SURVEY_EVERY: Duration = Duration::from_secs(15);
 /// A position that has moved with no rows is stored only so often, and a lost one is tried again so often.
 const SELDOM: Duration = Duration::from_secs(3);
 const REPORT_EVERY: Duration = Duration::from_millis(250);
+const ANSWER_TIME: Duration = Duration::from_secs(90);
 const ANSWERS_MAX: usize = 32;
 
 /// Given the name of its stage, and its tables.
@@ -171,6 +172,9 @@ impl Capture {
     fn scout(&mut self, point: Point, txn: &mut Txn) -> Result<(), Failure> {
         let (scout, monitor) = (&mut self.scout, &self.context.monitor);
         match scout.asked.and_then(|asked| Some((scout.worker.take(point)?, asked))) {
+            Some((Report::Seen(Outlook { is_cut_off: true, .. }, _), _)) => {
+                return Err("the database no longer has the connection that reads its log".into());
+            }
             Some((Report::Seen(outlook, survey), (time, statements))) => {
                 scout.ends.truncate(1000);
                 scout.ends.push_back((outlook.end, time));
@@ -182,6 +186,9 @@ impl Capture {
             Some((Report::Failed(failure), _)) => {
                 monitor.fault("database", &failure.to_string());
                 (scout.asked, scout.surveyed) = (None, None);
+            }
+            None if scout.asked.and(scout.looked).is_some_and(|time| time.elapsed() > ANSWER_TIME) => {
+                return Err(format!("the database has not answered for {ANSWER_TIME:?}").into());
             }
             _ => {}
         }
@@ -254,7 +261,9 @@ impl Source for Capture {
         }
         self.follow(intake)?;
         let is_plain = request.to.is_none() && request.only_for.is_none() && !request.cancel;
-        if let Some(why) = self.lost.take_if(|_| is_plain) {
+        if let Some(why) =
+            self.lost.take_if(|_| is_plain && (request.tables.is_empty() || !self.tables.meant(&request).is_empty()))
+        {
             for name in self.tables.all.keys().cloned().collect::<Vec<_>>() {
                 self.tables.stop(&name, &format!("changes were missed, since {why}"), intake.txn)?;
             }

@@ -75,14 +75,17 @@ impl Layout {
 pub struct Part {
     pub layout: Arc<Layout>,
     builder: RowsBuilder,
+    /// A row may have left for another shard, whose later rows must not overtake these.
+    pub has_delete: bool,
 }
 
 impl Part {
     pub fn new(layout: Arc<Layout>) -> Self {
-        Self { builder: RowsBuilder::new(Arc::new(layout.schema()), 0), layout }
+        Self { builder: RowsBuilder::new(Arc::new(layout.schema()), 0), layout, has_delete: false }
     }
 
     pub fn push(&mut self, row: &Row, op: Op, micros: i64) {
+        self.has_delete |= op == Op::Delete;
         self.builder.push_row(row, micros, "", op, 0);
     }
 
@@ -110,6 +113,7 @@ impl Part {
     }
 
     pub fn take(&mut self) -> Option<Rows> {
+        self.has_delete = false;
         (!self.builder.is_empty()).then(|| self.builder.finish())
     }
 }

@@ -14,6 +14,7 @@ use crate::changes::Name;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "ChangeFormat")]
 pub enum Format {
     /// Oracle GoldenGate's JSON formatter, by operation.
     #[serde(alias = "ogg")]

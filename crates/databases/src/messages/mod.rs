@@ -35,7 +35,7 @@ pub struct ReadingOptions {
 
 /// It writes the topic of its own name. Without `tables`, it takes all.
 #[derive(JsonSchema)]
-#[schemars(deny_unknown_fields)]
+#[schemars(deny_unknown_fields, rename = "ChangeMessages")]
 #[expect(dead_code, reason = "its parts are read one by one")]
 pub struct MessageOptions {
     #[serde(flatten)]

@@ -143,7 +143,8 @@ impl Shape {
                 kind.unwrap_or_default().0,
                 types.iter().find(|(own, _)| own == name).map_or(Coding::Plain, |(_, own)| own.1),
             );
-            match row.raw(name).filter(|json| !UNAVAILABLE.contains(json)) {
+            match row.raw(name) {
+                Some(json) if UNAVAILABLE.contains(&json) => out.push_unchanged(),
                 None if !is_new => out.push_unchanged(),
                 None | Some("null") => out.push(Value::Null),
                 Some(json) => push(json, (kind, coding), out)

@@ -44,6 +44,8 @@ struct Converter {
     tables: BTreeMap<Name, Table>,
     /// Those with rows that are not written yet.
     filling: Vec<Name>,
+    /// The shard that has last had a delete.
+    deleting: Option<Name>,
 }
 
 impl ProcessorPlan for MessagePlan {
@@ -55,7 +57,15 @@ impl ProcessorPlan for MessagePlan {
             Ok((serde_json::from_slice(key)?, Table { shape: serde_json::from_slice(value)?, ..Table::default() }))
         };
         let (tables, zone) = (stored.map(read).collect::<Result<_, Failure>>()?, Resolver::new(self.zone.clone()));
-        Ok(Box::new(Converter { plan: self.clone(), context, publisher, zone, tables, filling: Vec::new() }))
+        Ok(Box::new(Converter {
+            plan: self.clone(),
+            context,
+            publisher,
+            zone,
+            tables,
+            filling: Vec::new(),
+            deleting: None,
+        }))
     }
 }
 
@@ -162,6 +172,9 @@ impl Converter {
             }
             Some(_) => {}
         }
+        if let Some(other) = self.deleting.take_if(|other| is_part && other != name) {
+            self.flush(&other, txn)?;
+        }
         let images = match self.read(&message, &logical) {
             Ok((shape, images)) => self.prepare_table(&message, shape, txn)?.map(|()| images),
             Err(why) => Err(why),
@@ -179,6 +192,9 @@ impl Converter {
                 (Op::Delete, Some(row), _) | (_, _, Some(row)) => part.push(&row, op, micros),
                 _ => {}
             }
+        }
+        if is_part && part.has_delete {
+            self.deleting = Some(name.clone());
         }
         if part.is_full() {
             self.flush(name, txn)?;

@@ -14,6 +14,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{BinlogStream, BinlogStreamRequest, Conn};
 use uuid::Uuid;
 
+use super::charset::Charset;
 use super::kind::Kind;
 use super::place::{Place, point};
 use super::preflight::{self, Facts};
@@ -139,6 +140,20 @@ fn inflate(mut packed: Wire<'_>) -> Result<Vec<u8>, Unusable> {
         .ok_or_else(|| Unusable("a compressed event is damaged".to_owned()))
 }
 
+/// From a statement's status variables, among which it is one of the first.
+fn client_collation(mut status: Wire<'_>) -> Option<usize> {
+    loop {
+        let len = match status.byte().ok()? {
+            0 | 3 => 4,
+            1 => 8,
+            6 => status.byte().ok()?.into(),
+            4 => return status.little(2).ok().map(|id| id as usize),
+            _ => return None,
+        };
+        status.take(len).ok()?;
+    }
+}
+
 impl Log<'_> {
     fn point(&self) -> u64 {
         point(&self.place.file, self.place.offset)
@@ -166,6 +181,7 @@ impl Log<'_> {
         self.out.effect_on_all(
             None,
             Effect::Broken(format!("{why}, at {}:{}", self.place.file, self.offset)),
+            "",
             self.micros(),
         );
     }
@@ -231,8 +247,7 @@ impl Log<'_> {
             2 | 18 | 165 => self.statement(kind, body)?,
             16 => self.commit(),
             38 => {
-                let touched =
-                    Some(self.out.touched()).filter(|tables| !tables.is_empty() && body.0.first() == Some(&0));
+                let touched = (body.0.first() == Some(&0)).then(|| self.out.touched());
                 self.place.prepared.extend(touched.map(|tables| (self.xid.clone(), tables)));
                 self.commit();
             }
@@ -252,10 +267,15 @@ impl Log<'_> {
 
     fn statement(&mut self, kind: u8, mut body: Wire<'_>) -> Result<(), Failure> {
         let (_, schema_len, _, status_len) = (body.take(8)?, body.byte()?, body.take(2)?, body.little(2)?);
-        body.take(status_len as usize + if kind == 18 { 13 } else { 0 })?;
+        let (_, status) = (body.take(if kind == 18 { 13 } else { 0 })?, Wire(body.take(status_len as usize)?));
         let (schema, _) = (String::from_utf8_lossy(body.take(schema_len.into())?), body.byte()?);
         let text = if kind == 165 { Cow::Owned(inflate(body)?) } else { Cow::Borrowed(body.0) };
-        let (text, micros) = (String::from_utf8_lossy(&text), self.micros());
+        let named = client_collation(status).filter(|_| !text.is_ascii()).and_then(|id| self.dialect.charsets.get(&id));
+        let encoding = match named.map(|name| Charset::named(name)) {
+            Some(Ok(Some(Charset::Known(encoding)))) => encoding,
+            _ => encoding_rs::UTF_8,
+        };
+        let ((text, _), micros) = (encoding.decode_without_bom_handling(&text), self.micros());
         let undone = |tables: Vec<Name>| {
             tables
                 .into_iter()
@@ -274,14 +294,23 @@ impl Log<'_> {
                 return Ok(());
             }
             Statement::Xa(xid, Some(is_committed)) => {
-                (undone(self.place.prepared.remove(&xid).filter(|_| !is_committed).unwrap_or_default()), true)
+                let touched = self.place.prepared.remove(&xid);
+                if touched.is_none() && is_committed {
+                    let why = "an XA transaction was committed that had been prepared before the source began";
+                    self.out.effect_on_all(None, Effect::Unlogged, why, micros);
+                }
+                (undone(touched.filter(|_| !is_committed).unwrap_or_default()), true)
             }
             Statement::DropSchema(schema) => {
-                self.out.effect_on_all(Some(schema), Effect::Dropped, micros);
+                self.out.effect_on_all(Some(schema), Effect::Dropped, "", micros);
                 (Vec::new(), false)
             }
             Statement::Tables(effects) => (effects, false),
         };
+        // The same description may now stand for other types.
+        if self.dialect.is_mariadb && effects.iter().any(|(_, effect)| *effect == Effect::Altered) {
+            self.tables.clear();
+        }
         for (table, effect) in effects {
             // Only a definition is kept, since any other statement may hold values.
             let shown = if matches!(effect, Effect::Suspect(_)) { "" } else { &text };
@@ -298,12 +327,13 @@ impl Log<'_> {
         if !self.dialect.is_mariadb || !map.columns.iter().any(|(_, kind)| matches!(kind, Kind::Binary(1, 4 | 16))) {
             return Ok(());
         }
-        let ask =
-            "SELECT COLUMN_NAME, DATA_TYPE FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
-        let declared: HashMap<String, String> =
-            self.server.open().await?.exec(ask, (&name.schema, &name.table)).await?.into_iter().collect();
-        for (column, kind) in &mut map.columns {
-            match (&*kind, column.as_ref().and_then(|column| declared.get(column)).map(String::as_str)) {
+        let ask = "SELECT COLUMN_NAME, DATA_TYPE FROM information_schema.COLUMNS \
+            WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION";
+        let declared: Vec<(String, String)> = self.server.open().await?.exec(ask, (&name.schema, &name.table)).await?;
+        for (at, (column, kind)) in map.columns.iter_mut().enumerate() {
+            // One that has been renamed since is known by its place.
+            let found = declared.iter().find(|(own, _)| Some(own) == column.as_ref()).or(declared.get(at));
+            match (&*kind, found.map(|(_, kind)| kind.as_str())) {
                 (Kind::Binary(1, 16), Some("uuid")) => *kind = Kind::Uuid,
                 (Kind::Binary(1, 16), Some("inet6")) => *kind = Kind::Inet6,
                 (Kind::Binary(1, 4), Some("inet4")) => *kind = Kind::Inet4,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use millrace_codecs::parse_decimal;
 use millrace_model::options::{Size, Span};
@@ -21,6 +22,7 @@ use crate::capture::{Chunks, Found, Key, Outlook, Point, Range, Session, Survey,
 use crate::changes::{Layout, Name};
 use crate::wire::{Wire, widen};
 
+const XA_TIME: Duration = Duration::from_secs(10);
 const NO_SUCH_TABLE: [u16; 2] = [1146, 1049];
 const DENIED: [u16; 3] = [1142, 1143, 1044];
 const TABLES: &str = "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, IFNULL(TABLE_ROWS, 0) FROM information_schema.TABLES \
@@ -42,6 +44,7 @@ struct Column {
     name: String,
     kind: Kind,
     charset: Charset,
+    charset_name: String,
     is_key: bool,
 }
 
@@ -77,7 +80,7 @@ impl Column {
         Some(match (cell, &self.kind) {
             (Cell::Bytes(bytes), Kind::Binary(..)) => format!("X'{}'", hex::encode(bytes)),
             (Cell::Bytes(bytes), Kind::Decimal { .. }) => parse_decimal(str::from_utf8(bytes).ok()?)?.into_owned(),
-            (Cell::Bytes(bytes), Kind::Text(..)) => text_literal(&self.charset.decode(bytes).ok()?),
+            (Cell::Bytes(bytes), Kind::Text(..)) => format!("_{} X'{}'", self.charset_name, hex::encode(bytes)),
             (Cell::Float(number), _) => format!("{:e}", f64::from(*number)),
             (Cell::Double(number), _) => format!("{number:e}"),
             (cell, _) => cell.as_sql(false),
@@ -187,19 +190,21 @@ impl Reader {
         type Described = (String, String, String, String, Vec<u8>, usize, String, String);
         let (selection, mut all) = (self.server.selection.clone(), BTreeMap::new());
         let add = |row| {
-            let (schema, table, name, kind, whole, precision, charset, key): Described = mysql_async::from_row(row);
+            let (schema, table, name, kind, whole, precision, charset_name, key): Described =
+                mysql_async::from_row(row);
             let table = Name::new(schema, table);
             let Some(entry @ Ok(_)) = selection.wants(&table).then(|| all.entry(table).or_insert(Ok(Vec::new())))
             else {
                 return;
             };
-            match (Charset::named(&charset), entry) {
+            match (Charset::named(&charset_name), entry) {
                 (Ok(charset), Ok(columns)) => {
                     let kind = Kind::declared(&kind, &String::from_utf8_lossy(&whole), precision, charset);
                     columns.push(Column {
                         name,
                         kind,
                         charset: charset.unwrap_or(Charset::UTF8),
+                        charset_name,
                         is_key: key == "PRI",
                     });
                 }
@@ -257,6 +262,20 @@ impl Reader {
         }
     }
 
+    /// The log gives an XA transaction's rows when it is prepared, and a reader sees them when it is committed.
+    async fn wait_for_prepared(&self, table: &Name) -> Result<(), Failure> {
+        let (mut open, started) = (self.server.followed.lock().0.prepared.clone(), Instant::now());
+        open.retain(|_, tables| tables.contains(table));
+        while let Some(xid) = open.keys().next() {
+            if started.elapsed() > XA_TIME {
+                return Err(format!("the XA transaction {xid} has changed it, and is still only prepared").into());
+            }
+            open.retain(|xid, _| self.server.followed.lock().0.prepared.contains_key(xid));
+            tokio::time::sleep(XA_TIME / 50).await;
+        }
+        Ok(())
+    }
+
     async fn end(&mut self) -> Result<Point, Failure> {
         Ok(preflight::end(&mut self.connection).await.map(|(file, offset, _)| point(&file, offset))?)
     }
@@ -307,7 +326,7 @@ impl Session for Reader {
                 } else {
                     Err("it is system-versioned".to_owned())
                 };
-                survey.tables.push(Found { name, layout, identity: 0, estimate });
+                survey.tables.push(Found { name, layout, identity: 0, estimate, members: BTreeMap::new() });
             }
             let account = preflight::account(&mut own.connection).await?;
             for pattern in survey.unmatched(&selection) {
@@ -363,6 +382,7 @@ impl Session for Reader {
 
     fn read(&mut self, table: &Name, range: &Range, out: &mut Chunks<'_>) -> Result<Point, Failure> {
         self.run(async |own| {
+            own.wait_for_prepared(table).await?;
             own.catch_up().await?;
             let entered = own.enter(table).await?;
             if let Some((columns, key)) = &entered {

@@ -32,7 +32,7 @@ fn tokens(text: &str) -> Vec<Token> {
             code.trim_start_matches(|c: char| c.is_ascii_digit())
         } else if rest.starts_with("/*") || rest.starts_with("*/") {
             after("*/")
-        } else if first == '#' || rest.starts_with("-- ") {
+        } else if first == '#' || rest.strip_prefix("--").is_some_and(|own| !own.starts_with(|c| c > ' ')) {
             after("\n")
         } else if "'\"`".contains(first) {
             let (mut word, mut chars) = (String::new(), rest[1..].chars());
@@ -149,19 +149,29 @@ impl Parser<'_> {
         Some(renamed(pairs))
     }
 
+    /// Where rows are logged, the query that fills a new table is left out of its statement.
+    fn creation(&mut self, is_sure: bool) -> Effect {
+        if self.seek(&["SELECT"]) { Effect::Replaced } else { Effect::Created(is_sure) }
+    }
+
     fn tables(&mut self) -> Option<Vec<(Name, Effect)>> {
         let each =
             |names: Vec<Name>, effect: Effect| Some(names.into_iter().map(|name| (name, effect.clone())).collect());
         let as_statement = || Effect::Suspect("a change to it was logged as a statement, and not as rows".to_owned());
-        if self.eat_any(&["ALTER TABLE", "ALTER ONLINE TABLE", "ALTER IGNORE TABLE", "ALTER ONLINE IGNORE TABLE"]) {
+        if self.eat_any(&["ALTER TABLE", "ALTER ONLINE TABLE"]) {
             self.alter()
+        } else if self.eat_any(&["ALTER IGNORE TABLE", "ALTER ONLINE IGNORE TABLE"]) {
+            // It deletes the rows that a new unique key would refuse.
+            let mut effects = self.alter()?;
+            effects.extend(effects.last().map(|(name, _)| (name.clone(), Effect::Unlogged)));
+            Some(effects)
         } else if self.eat_any(&["RENAME TABLE", "RENAME TABLES"]) {
             self.rename()
         } else if self.eat("CREATE OR REPLACE TABLE") {
-            self.name().map(|name| vec![(name.clone(), Effect::Dropped), (name, Effect::Created(true))])
+            self.name().map(|name| vec![(name.clone(), Effect::Dropped), (name, self.creation(true))])
         } else if self.eat("CREATE TABLE") {
             let is_sure = !self.eat("IF NOT EXISTS");
-            each(vec![self.name()?], Effect::Created(is_sure))
+            each(vec![self.name()?], self.creation(is_sure))
         } else if self.eat_any(&["DROP TABLE", "DROP TABLES"]) {
             self.eat("IF EXISTS");
             each(self.names(&["RESTRICT", "CASCADE", "WAIT", "NOWAIT"]), Effect::Dropped)
@@ -255,6 +265,9 @@ mod tests {
                 "/* by x */ alter table `a b`.`c``d` add x int comment 'rename to y', rename column x to z",
                 "a_b.c`d Altered",
             ),
+            ("--\n-- why\n--\t\nCREATE TABLE u (t INT)", "s.u Created"),
+            ("CREATE TABLE u (`select` INT) SELECT 7", "s.u Replaced"),
+            ("ALTER IGNORE TABLE t ADD UNIQUE (v)", "s.t Altered, s.t Unlogged"),
             ("ALTER TABLE t DROP PARTITION p0", "s.t Altered, s.t Unlogged"),
             ("ALTER TABLE t ADD x INT, RENAME AS o.u", "s.t Dropped, o.u Replaced"),
             (

@@ -195,6 +195,7 @@ impl Log<'_> {
             kind => self.out.effect_on_all(
                 None,
                 Effect::Broken(format!("the log has a message of the unknown type {kind}")),
+                "",
                 micros,
             ),
         }
@@ -216,7 +217,7 @@ impl Log<'_> {
         // Where the whole row identifies it in the log, only the catalogue knows its key.
         if b"fn".contains(&identity) {
             let primary = format!(
-                "SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1]) WHERE indrelid = {id} AND indisprimary"
+                "SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1]) WHERE indrelid = {id} AND indisprimary AND indimmediate"
             );
             let names = ask(&mut self.server.open().await?, primary).await?;
             key = names.iter().map(|[name]| layout.position(name)).collect::<Option<_>>().unwrap_or_default();
@@ -233,19 +234,24 @@ impl Log<'_> {
         micros: i64,
     ) -> Result<Option<Effect>, Unusable> {
         let ([old, new], first) = (&mut self.rows, body.byte()?);
+        let mut again = body;
         tuple(&mut body, &table.layout, first == b'K', if first == b'N' { new } else { old })?;
+        let mut is_new = kind == b'I';
         match kind {
             b'I' => self.out.row(table.slot, new, Op::Insert, micros),
             b'D' => self.out.row(table.slot, old, Op::Delete, micros),
             _ if first == b'N' => _ = self.out.update(table.slot, None, new, micros),
             _ => {
                 body.byte().and_then(|_| tuple(&mut body, &table.layout, false, new))?;
-                let is_moved = self.out.update(table.slot, Some(old), new, micros);
-                // Under its new key, no target has the values that the log leaves out.
-                let is_incomplete = is_moved && (0..new.len()).any(|at| new.is_unchanged(at));
-                return Ok(is_incomplete.then(|| Effect::Incomplete(key_of(&table.layout, new))));
+                // A partition that logs only its key has that sent as a whole row if its root logs those.
+                if (0..new.len()).any(|at| new.is_unchanged(at) && old.get(at) == Value::Null) {
+                    tuple(&mut again, &table.layout, true, old)?;
+                }
+                is_new = self.out.update(table.slot, Some(old), new, micros);
             }
         }
-        Ok(None)
+        // Of a row that has got a new key or entered a filter, no target has the values that the log leaves out.
+        let is_incomplete = is_new && (0..new.len()).any(|at| new.is_unchanged(at));
+        Ok(is_incomplete.then(|| Effect::Incomplete(key_of(&table.layout, new))))
     }
 }

@@ -18,17 +18,27 @@ use crate::changes::{Layout, Name};
 const END: &str = "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END";
 const COMMIT_TIME: Duration = Duration::from_secs(30);
 const NO_SUCH_TABLE: [&str; 2] = ["42P01", "3F000"];
+const MENDS_MAX: usize = 20;
 const DENIED: &str = "42501";
 /// The published columns of each table. Older servers have no lists of columns, and no filters.
 const COLUMNS: &str = "SELECT schemaname, tablename, c.oid, relkind, relreplident, greatest(reltuples, 0)::bigint, \
     to_jsonb(p) ->> 'rowfilter', attname, atttypid, array_position((indkey::int2[])[:indnkeyatts - 1], attnum) \
     FROM pg_publication_tables p JOIN pg_namespace n ON nspname = schemaname \
     JOIN pg_class c ON relname = tablename AND relnamespace = n.oid JOIN pg_attribute ON attrelid = c.oid \
-    LEFT JOIN pg_index ON indrelid = c.oid AND CASE relreplident WHEN 'i' THEN indisreplident ELSE indisprimary END \
+    LEFT JOIN pg_index ON indrelid = c.oid AND indimmediate \
+    AND CASE relreplident WHEN 'i' THEN indisreplident ELSE indisprimary END \
     WHERE attnum > 0 AND NOT attisdropped AND (attgenerated = '' OR current_setting('server_version_num')::int >= 180000) \
     AND coalesce(to_jsonb(p) -> 'attnames' ? attname, true)";
 const UNPUBLISHED: &str = "SELECT nspname, relname, relkind FROM pg_class c JOIN pg_namespace n ON relnamespace = n.oid \
     WHERE relkind IN ('r', 'p') AND relpersistence = 'p' AND NOT relispartition AND nspname <> 'pg_catalog'";
+
+/// By published table: its entry in the publication, and its partitions. Each with whether it was made before it became
+/// one, and with its name if it does not log whole rows.
+const MEMBERS: &str = "SELECT prrelid, r.oid, false, NULL FROM pg_publication_rel r JOIN pg_publication p ON prpubid = p.oid \
+    WHERE pubname = $ UNION ALL SELECT pg_partition_root(c.oid)::oid, c.oid, NOT i.xmin = t.xmin, \
+    CASE WHEN relreplident <> 'f' AND relkind = 'r' THEN format('%I.%I', nspname, relname) END \
+    FROM pg_class c JOIN pg_inherits i ON inhrelid = c.oid JOIN pg_type t ON reltype = t.oid \
+    JOIN pg_namespace n ON relnamespace = n.oid WHERE relispartition";
 
 pub struct Reader {
     server: Server,
@@ -44,6 +54,9 @@ struct Described {
     estimate: u64,
     filter: String,
     layout: Layout,
+    members: BTreeMap<u64, bool>,
+    /// Its partitions that do not log whole rows.
+    terse: Vec<String>,
     /// By their places in the index, the positions of the key's columns.
     key: BTreeMap<i64, usize>,
 }
@@ -122,6 +135,19 @@ impl Reader {
         Ok(all)
     }
 
+    async fn describe_with_members(&mut self) -> Result<BTreeMap<Name, Described>, Failure> {
+        let mut described = self.describe("true").await?;
+        let mut by_id: BTreeMap<_, _> = described.values_mut().map(|own| (own.id, own)).collect();
+        let query = MEMBERS.replace('$', &literal(self.server.publication()));
+        for [table, member, is_attached, terse] in ask(&mut self.connection, query).await? {
+            if let Some(own) = by_id.get_mut(&table.parse().unwrap_or(0)) {
+                own.members.insert(member.parse()?, is_attached == "t");
+                own.terse.extend((!terse.is_empty()).then_some(terse));
+            }
+        }
+        Ok(described)
+    }
+
     /// Begins a transaction in which a table cannot be altered, and which sees all that the log has given. Returns
     /// where the log ends, and the table unless it is gone.
     async fn enter(&mut self, table: &Name) -> Result<(Point, Option<Described>), Failure> {
@@ -179,8 +205,11 @@ impl Reader {
         survey
             .notices
             .extend(unmatched.into_iter().map(|pattern| (pattern.clone(), format!("no table fits `{pattern}`"))));
-        for (name, own) in described.iter().filter(|(_, own)| own.identity != "f") {
-            let mend = format!("run `ALTER TABLE {} REPLICA IDENTITY FULL;`", qualified(name));
+        for (name, own) in described.iter().filter(|(_, own)| own.identity != "f" || !own.terse.is_empty()) {
+            let tables = (own.identity != "f").then(|| qualified(name)).into_iter().chain(own.terse.iter().cloned());
+            let each: Vec<_> =
+                tables.take(MENDS_MAX).map(|own| format!("ALTER TABLE {own} REPLICA IDENTITY FULL;")).collect();
+            let mend = format!("run `{}`", each.join(" "));
             if own.key.is_empty() || own.identity == "n" {
                 survey.notices.push((
                     name.to_string(),
@@ -198,26 +227,27 @@ impl Session for Reader {
     fn outlook(&mut self) -> Result<Outlook, Failure> {
         self.run(async |own| {
             let slot = own.server.shared.slot.lock().clone();
-            let query = format!("SELECT {END}, restart_lsn, safe_wal_size FROM (SELECT) one LEFT JOIN pg_replication_slots ON slot_name = '{slot}'");
-            let [end, restart, safe] = ask_one(&mut own.connection, query).await?;
+            let query = format!("SELECT {END}, restart_lsn, safe_wal_size, active FROM (SELECT) one LEFT JOIN pg_replication_slots ON slot_name = '{slot}'");
+            let [end, restart, safe, active] = ask_one(&mut own.connection, query).await?;
             let (end, limit) = (lsn(&end), own.server.options.warn_retained.map_or(4 << 30, |size| size.0));
             let retained = Some(lsn(&restart)).filter(|restart| *restart > 0).map(|restart| end.saturating_sub(restart));
             let warning = retained.and_then(|retained| match safe.parse::<i64>() {
                 Ok(safe) if safe < retained as i64 => Some(format!("the server drops the slot `{slot}` after {} more of its log", Size(safe.max(0) as u64))),
                 _ => (retained > limit).then(|| format!("the server retains {} of its log for the slot `{slot}`", Size(retained))),
             });
-            Ok(Outlook { end, retained_bytes: retained, warning })
+            Ok(Outlook { end, retained_bytes: retained, warning, is_cut_off: active == "f" })
         })
     }
 
     fn survey(&mut self) -> Result<Survey, Failure> {
         self.run(async |own| {
-            let described = own.describe("true").await?;
+            let described = own.describe_with_members().await?;
             let found = |(name, own): (&Name, &Described)| Found {
                 name: name.clone(),
                 layout: Ok(own.layout()),
                 identity: own.id,
                 estimate: own.estimate,
+                members: own.members.clone(),
             };
             let mut survey =
                 Survey { tables: described.iter().map(found).collect(), is_whole: true, ..Survey::default() };

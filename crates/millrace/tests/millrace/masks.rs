@@ -57,6 +57,21 @@ tables: {{ t: {{ from: app, steps: [{{ pattern: '{{n}} {{card}}' }}, {{ save_as:
 }
 
 #[test]
+fn a_mask_reaches_an_open_column_beside_a_fixed_one_and_withholds_all_rows_of_its_line() {
+    let site = Site::new(&format!(
+        "sources: {{ app: {{ type: tail, paths: logs/* }} }}
+tables:
+  open: {{ from: app, groups: [{{ steps: [{{ pattern: 'P {{phone}}' }}] }}, {{ steps: [{{ json: {{}} }}] }}], mask: {{ phone: default }} }}
+  flat: {{ from: app, steps: [{{ pattern: 'L {{list}}' }}, {{ flatten_json_array: {{ column: list }} }}], mask: {{ list: {{ lua: {} }} }} }}",
+        json!({ "code": FRAGILE })
+    ));
+    site.write("logs/a", "{\"Phone\":\"555\"}\nL [1,13,2]\nL [3]\n");
+    site.run("run -c m.yaml --once");
+    let rows = |table: &str| json_lines(&site.run(&format!("topic tail {table} -c m.yaml")).stdout);
+    assert_eq!((rows("open")[0]["Phone"].as_str(), rows("flat").len()), (Some("*"), 1));
+}
+
+#[test]
 fn a_captured_value_is_masked_before_it_is_stored_and_a_renamed_column_stops_its_table() {
     let Some(db) = Db::mysql(Make::Mariadb, "masked") else { return };
     db.sql("CREATE TABLE $.t (id BIGINT UNSIGNED PRIMARY KEY, card TEXT, pin INT); INSERT INTO $.t VALUES (982, 'card-4111', 1)");

@@ -177,6 +177,47 @@ fn a_tenant_is_held_to_its_rate_and_its_size_and_holds_up_no_other() {
 }
 
 #[test]
+fn neither_an_editor_nor_a_tenant_gets_round_a_grant() {
+    let (site, _daemon, admin) = crate::client::served("sources: { app: { type: tail, paths: logs/* } }");
+    let [editor, viewer, ann] = ["editor", "viewer", "tenant"].map(|role| Caller::with_role(&site, admin.port, role));
+    let table = |pattern: &str| json!({ "from": "app", "steps": [{ "pattern": pattern }] });
+    let put = |caller: &Caller, id: &str, body: Value| caller.call("PUT", &format!("definitions/{id}"), body);
+    admin.define("tables/people", table("{name} {phone}"));
+    admin.define("tables/hidden", json!({ "from": "app", "steps": [{ "pattern": "{a} {b}" }], "mask": { "a": { "hmac": { "secret": "CLEAR" } } } }));
+    assert!(!viewer.get("definitions/tables/hidden").to_string().contains("CLEAR"));
+    let eu = json!({ "users": ["tenant"], "max_rate": 1, "tables": { "people": { "mask": { "phone": "default" } } } });
+    admin.define("tenants/eu", eu.clone());
+    put(&editor, "tables/people", table("{phone} {name}")).expect(403);
+
+    let mask = |masks: Value| ann.call("PUT", "tenants/eu/tables/people/masks", json!({ "name": masks }));
+    mask(json!({ "replace": "x".repeat(257) })).expect(422);
+    mask(json!({ "md5": { "with_column": "typo" } })).expect(200);
+    site.write("logs/a", "ann 555\n".repeat(500));
+    site.wait_until("a mask that does not fit withholds nothing", || site.stage("tenant:eu.people")["done"] == 500);
+    assert!(ann.get("tenants").to_string().contains("`name` is masked with `default`"));
+    site.append("logs/a", "bob 777\n");
+    site.wait_until("the table has it", || site.stage("tables:app")["in"] == 501);
+    mask(json!("md5")).expect(200);
+    std::thread::sleep(Duration::from_millis(500));
+    assert_eq!(site.stage("tenant:eu.people")["done"], 500, "the rate holds");
+
+    admin.define("tenants/eu", json!({ "tables": { "hidden": null } }));
+    assert!(put(&admin, "tenants/eu", eu).expect(422).to_string().contains("topic forget eu.people"));
+}
+
+#[test]
+fn no_source_waits_for_a_tenants_sink() {
+    let site = Site::new(&format!(
+        "{PEOPLE}disk: {{ max_size: 32MiB }}\ntenants: {{ eu: {{ tables: {{ people: }} }} }}
+sinks: {{ theirs: {{ type: file, from: eu.*, path: blocked/out }}, ours: {{ type: file, from: people, path: out }} }}"
+    ));
+    site.write("blocked", "a file, where the sink needs a folder");
+    site.write("logs/a", format!("eu ann {} 1\n", "5".repeat(1000)).repeat(60_000));
+    let _daemon = site.start();
+    site.wait_until("the other sink has all", || site.stage("sink:ours")["done"] == 60_000);
+}
+
+#[test]
 fn a_tenants_snapshot_passes_its_masks_and_reaches_nobody_else() {
     let (Some(db), port) = (Db::mysql(Make::Mysql9, "granted"), free_port()) else { return };
     db.sql("CREATE TABLE $.t (id INT PRIMARY KEY, region TEXT, phone TEXT); CREATE TABLE $.secret (id INT PRIMARY KEY); INSERT INTO $.t VALUES (1, 'eu', '555'), (2, 'us', '777')");
@@ -232,6 +273,7 @@ fn check_says_what_is_wrong_with_a_grant_or_a_capture() {
         (format!("{db} }} }}\nsinks: {{ s: {{ type: file, from: db, path: x, format: csv }} }}"), "holds many"),
         (format!("{db}, headers: {{ a: b }} }} }}"), "`headers` is for raw events"),
         (format!("{db}, mask: {{ other.t: {{ a: md5 }} }} }} }}"), "not among the tables"),
+        (format!("{db} }} }}\ntenants: {{ shop: {{ tables: {{ shop.t: }} }} }}"), "is a captured schema"),
         (format!("{db}, exclude: orders }} }}"), "is not `schema.table`"),
     ] {
         let ran = Site::new(&config).run("check m.yaml").expect(2).says(&[said]);

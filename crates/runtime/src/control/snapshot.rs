@@ -34,10 +34,13 @@ impl Admin {
         }
         if let Some(topic) = &request.to {
             if report.topic(topic).is_none_or(|topic| !topic.is_table || topic.removed) {
-                return refuse(format!("no topic `{topic}` holds rows; add `topics: {{ {topic}: {{ rows: true }} }}`"));
+                return refuse(format!(
+                    "no topic `{topic}` holds rows; declare a new one, as in `topics: {{ NAME: {{ rows: true }} }}`"
+                ));
             }
-            if self.live.iter().flat_map(|live| live.tenants().to_vec()).any(|own| own.may_read(topic, i64::MIN)) {
-                return refuse(format!("`{topic}` is a tenant's topic, and these rows would not pass its masks"));
+            let mut grants = self.live.iter().flat_map(|live| live.tenants().to_vec()).flat_map(|own| own.grants);
+            if grants.any(|grant| grant.topic == *topic || grant.table == *topic) {
+                return refuse(format!("a tenant gets the rows of `{topic}`, and its masks are not made for these"));
             }
         }
         self.append(REQUESTS, &[serde_json::to_vec(request)?])

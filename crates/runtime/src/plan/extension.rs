@@ -5,7 +5,7 @@ use std::sync::Arc;
 use millrace_model::Column;
 use millrace_model::options::{Invalid, Start};
 use millrace_pipeline::{Entry, Options, Pipeline, Problem, Problems, check_name};
-use millrace_topics::{Layout, Reader, TopicConfig};
+use millrace_topics::{Layout, Reader, StoreKind, TopicConfig};
 use schemars::SchemaGenerator;
 use serde_json::Value;
 
@@ -95,10 +95,22 @@ impl<'a> Planner<'_, 'a> {
         self.0.plan.tenants.push(tenant);
     }
 
-    /// Lets a stage be skipped over, rather than waited for, once it is so many bytes behind.
-    pub fn limit_lag(&mut self, stage: &str, bytes: u64) {
-        let readers = self.0.plan.layout.readers.iter_mut().filter(|reader| reader.group == stage);
-        readers.for_each(|reader| reader.max_lag = Some(bytes));
+    pub fn tenants(&self) -> &[Tenant] {
+        &self.0.plan.tenants
+    }
+
+    pub fn captures_schema(&self, name: &str) -> bool {
+        self.0.captured.values().flat_map(|own| &own.tables).any(|table| table.split('.').next() == Some(name))
+    }
+
+    /// Lets some readers be skipped over, rather than waited for, once they are so many bytes behind. Kafka waits for
+    /// none anyway.
+    pub fn limit_lag(&mut self, is_meant: impl Fn(&Reader) -> bool, bytes: u64) {
+        let Layout { readers, topics, .. } = &mut self.0.plan.layout;
+        let is_kafkas = |topic: &str| topics.get(topic).is_some_and(|config| config.store == StoreKind::Kafka);
+        for reader in readers.iter_mut().filter(|reader| is_meant(reader) && !is_kafkas(&reader.topic)) {
+            reader.max_lag.get_or_insert(bytes);
+        }
     }
 
     /// Claims what only one stage may use, such as a port.

@@ -137,7 +137,12 @@ pub async fn gather(app: &App, caller: &Caller, chosen: impl Fn(&str, &str) -> b
     };
     let (book, mut all) = (app.deployment()?.book(), BTreeMap::<Id, Definition>::new());
     let shown = |section: &str, body: &Value| Body(mask(section, body, caller.role == Role::Admin));
-    let may = |id: &Id, body: &Value| caller.role >= Role::Editor && policy::may_change(caller, id, body).is_ok();
+    let may = |id: &Id, body: &Value| {
+        caller.role >= Role::Editor
+            && policy::may_change(caller, id, body)
+                .and_then(|()| policy::may_change_granted(app, caller, id, body))
+                .is_ok()
+    };
     for (id, own) in book.latest.iter().filter(|(id, own)| chosen(&id.0, &id.1) && !own.body.is_null()) {
         let (body, problem, editable) =
             (Some(shown(&id.0, &own.body)), book.aside.get(id).cloned(), may(id, &own.body));

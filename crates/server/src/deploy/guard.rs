@@ -1,9 +1,9 @@
-//! Changes that are valid, and would still cost stored data.
+//! Changes that are valid, and would still cost stored data, or show it to a tenant.
 
 use std::path::Path;
 
 use millrace_runtime::Plan;
-use millrace_topics::TopicConfig;
+use millrace_topics::{TopicConfig, TopicReport};
 
 use super::{Book, Id};
 use crate::app::App;
@@ -43,6 +43,14 @@ pub fn check(app: &App, folder: &Path, book: &Book, changed: &[Id], plan: &Plan)
                 let why = "with another store or fewer partitions; only the configuration file can ask for that";
                 wiped.map(|topic| {
                     ("", format!("topic `{}` would lose the {} events that it holds, {why}", topic.name, topic.items))
+                })
+            }
+            "tenants" => {
+                let had = |topic: &str| present.tenants.iter().any(|own| own.may_read(topic, i64::MIN));
+                let grants = plan.tenants.iter().filter(|own| own.name == *name).flat_map(|own| &own.grants);
+                let mut new = grants.filter(|grant| !had(&grant.topic)).filter_map(|grant| report.topic(&grant.topic));
+                new.find(|topic| topic.items > 0).map(|TopicReport { name, .. }| {
+                    ("tables", format!("topic `{name}` holds rows that have not passed this grant; first run `millrace topic forget {name}`"))
                 })
             }
             "sinks" => (plan.paths(&format!("sink:{name}")).iter().any(|path| path.starts_with(&folder)))

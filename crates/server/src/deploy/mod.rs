@@ -229,7 +229,7 @@ impl Deployment {
     }
 
     /// The book with these changes, which the caller may make, and the versions that they become.
-    fn amend(&self, caller: &Caller, changes: Vec<Change>) -> Result<(Book, Vec<Version>)> {
+    fn amend(&self, app: &App, caller: &Caller, changes: Vec<Change>) -> Result<(Book, Vec<Version>)> {
         let (mut book, mut versions) = ((*self.book()).clone(), Vec::new());
         for Change { id, body, seen, note } in changes {
             let ((section, name), old) = (id.clone(), book.latest.get(&id));
@@ -247,6 +247,7 @@ impl Deployment {
             }
             present.iter().try_for_each(|old| policy::may_change(caller, &id, &old.body))?;
             policy::may_define(caller, &id, &body)?;
+            policy::may_change_granted(app, caller, &id, &body)?;
             let (version, author, note) =
                 (old.map_or(1, |old| old.version + 1), caller.name.clone(), millrace_alerts::shorten(&note, 1000));
             versions.push(Version { section, name, version, body, author, at: now(), note });
@@ -261,7 +262,7 @@ impl Deployment {
     /// What would be wrong with these changes. Only the warnings about them are returned.
     pub fn check(&self, app: &App, caller: &Caller, changes: Vec<Change>) -> Result<Vec<Flaw>> {
         let ids: Vec<Id> = changes.iter().map(|change| change.id.clone()).collect();
-        let (mut book, _) = self.amend(caller, changes)?;
+        let (mut book, _) = self.amend(app, caller, changes)?;
         book.aside.retain(|id, _| !ids.contains(id));
         let merged = book.merge(&app.registry, |_| false).map_err(ApiError::flawed)?;
         guard::check(app, &self.folder, &book, &ids, &merged.plan)?;
@@ -278,7 +279,7 @@ impl Deployment {
             block_on(catalog.ping())?
         }
         let ids: Vec<Id> = changes.iter().map(|change| change.id.clone()).collect();
-        let (mut book, versions) = self.amend(caller, changes)?;
+        let (mut book, versions) = self.amend(app, caller, changes)?;
         let warnings = self.apply(app, &mut book, &ids)?;
         let deed = |own: &Version| {
             let action = if own.body.is_null() { "delete" } else { "publish" };

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::Id;
 use super::secrets::{STARS, mask};
+use crate::app::App;
 use crate::auth::Caller;
 use crate::error::{ApiError, Flaw, Result};
 
@@ -52,7 +53,20 @@ pub fn may_change(caller: &Caller, id: &Id, body: &Value) -> Result<()> {
     found.map_or(Ok(()), |found| Err(refusal(id, found)))
 }
 
-/// The same, and whether it may come through the API at all.
+/// Whoever writes a table's rules decides what lands in which column, and so what a tenant's masks hide.
+pub fn may_change_granted(app: &App, caller: &Caller, id: &Id, body: &Value) -> Result<()> {
+    let tenants = app.running.get().map(|running| running.engine.lock().plan().tenants.clone()).unwrap_or_default();
+    let mut granted = tenants.iter().flat_map(|tenant| &tenant.grants).map(|grant| &*grant.table);
+    match caller.role != Role::Admin
+        && id.0 == "tables"
+        && granted.any(|own| own == id.1 || body["renamed_from"] == own)
+    {
+        true => Err(refusal(id, (String::new(), "only an admin may change a table that a tenant gets"))),
+        false => Ok(()),
+    }
+}
+
+/// Whether the caller may, and whether it may come through the API at all.
 pub fn may_define(caller: &Caller, id: &Id, body: &Value) -> Result<()> {
     may_change(caller, id, body)?;
     if body.to_string().len() > BYTES_MAX {

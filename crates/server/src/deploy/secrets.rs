@@ -24,9 +24,9 @@ fn is_reference(text: &str) -> bool {
     (text.starts_with("${env:") || text.starts_with("${file:")) && text.find('}') == Some(text.len() - 1)
 }
 
-/// Rules hold no secrets, but for a script's own settings.
+/// Rules hold no secrets, but for a script's own settings and the keys of masks.
 fn is_plain(section: &str, keys: &[&str]) -> bool {
-    ["tables", "alerts", "lists"].contains(&section) && !keys.contains(&"config")
+    ["tables", "alerts", "lists"].contains(&section) && !keys.contains(&"config") && !keys.contains(&"mask")
 }
 
 /// What is shown instead of a value, if it is a secret. `keys` leads to it.

@@ -12,7 +12,7 @@ use millrace_pipeline::{Entry, Problem};
 use millrace_rules::FieldTest;
 use millrace_runtime::stage::Content;
 use millrace_runtime::{Extension, Planner, Tenant, TenantTable};
-use millrace_topics::{Retention, WhenFull};
+use millrace_topics::{Reader, Retention, WhenFull};
 use schemars::SchemaGenerator;
 use serde_json::{Value, json};
 
@@ -75,7 +75,9 @@ fn grant(
     let locate = |invalid: Invalid| entry.options().locate(invalid.within(table).within("tables"));
     let (input, stage) = (input(table, entry, planner)?, format!("tenant:{topic}"));
     let own = pipeline.tenant_masks.iter().find(|own| own.name == topic);
-    let masks = own.map(|own| Masks::new(own.read()?).map_err(|invalid| own.options().locate(invalid))).transpose()?;
+    let masks = own
+        .map(|own| Masks::new(own.read()?).and_then(Masks::of_tenant).map_err(|invalid| own.options().locate(invalid)))
+        .transpose()?;
     // What a tenant adds must not keep the pipeline from running, so only its stage finds whether that fits.
     let grant = compile(options, Masks::default()).map_err(locate)?;
     if let Some((columns, namespace)) = planner.columns(&input).zip(Namespace::for_log("a.b.c.d", 0).ok()) {
@@ -104,7 +106,7 @@ fn grant(
         planner.problems().push(Problem::at(port.place, why).warning());
     }
 
-    let grant = compile(options, masks.unwrap_or_default().optional()).map_err(locate)?;
+    let grant = compile(options, masks.unwrap_or_default()).map_err(locate)?;
     let config = planner.table_topic(&topic, None).map_err(locate)?;
     config.retention = terms.options.retention.map(Retention::For).or(config.retention);
     if let Some(Size(bytes)) = terms.options.max_size {
@@ -124,9 +126,11 @@ fn grant(
         allowance,
     };
     // Those that share an allowance begin anew together.
-    let fingerprint = format!("{input} {shape} {expires:?} {:?}", terms.options.max_rate.map(|_| entry.fingerprint()));
+    let masks = pipeline.tenant_masks.iter().filter(|own| own.name.split('.').next() == Some(&entry.name));
+    let shared = terms.options.max_rate.map(|_| Vec::from_iter(masks.chain([entry]).map(Entry::fingerprint)));
+    let fingerprint = format!("{input} {shape} {expires:?} {shared:?}");
     planner.processor(&stage, fingerprint, Some((&input, options.start)), &[&topic], Arc::new(plan));
-    planner.limit_lag(&stage, terms.options.max_lag.map_or(LAG_BYTES, |size| size.0));
+    terms.options.max_lag.into_iter().for_each(|size| planner.limit_lag(|reader| reader.group == stage, size.0));
     let forced = options.mask.0.iter().map(|(column, _)| column.clone()).collect();
     Ok(TenantTable { table: table.to_owned(), topic, stage, input, may_snapshot: options.snapshot, forced })
 }
@@ -136,6 +140,11 @@ fn check(entry: &Entry, options: &TenantOptions, planner: &Planner<'_, '_>) -> R
     let users = port.and_then(|port| port.get("users"));
     let (key, why) = match &options.password {
         _ if entry.name.contains('.') => return Err(Invalid::new("a tenant's name has no dot")),
+        _ if planner.captures_schema(&entry.name) => {
+            let why =
+                format!("`{}` is a captured schema, so the tenant's topics would be taken for its tables", entry.name);
+            return Err(Invalid::new(why));
+        }
         _ if options.max_size.is_some_and(|size| size.0 < least.0) => {
             ("max_size", format!("its tables need {least} at least"))
         }
@@ -188,6 +197,18 @@ impl Extension for Tenancy {
             let why = format!("no tenant has a topic `{}`, so these masks do nothing", entry.name);
             planner.problems().push(Problem::at(entry.place, why).warning());
         }
+    }
+
+    /// No source waits for a tenant's stages or its sinks: together they hold on to a quarter of the disk at most.
+    fn finish(&self, planner: &mut Planner<'_, '_>) {
+        let (grants, layout) =
+            (Vec::from_iter(planner.tenants().iter().flat_map(|own| own.grants.clone())), planner.layout());
+        let is_meant =
+            |reader: &Reader| grants.iter().any(|own| own.topic == reader.topic || own.stage == reader.group);
+        let topics = layout.readers.iter().filter(|own| is_meant(own)).filter_map(|own| layout.topics.get(&own.topic));
+        let partitions: u64 = topics.map(|topic| u64::from(topic.partitions())).sum();
+        let share = layout.disk.max_bytes() / 4 / partitions.max(1);
+        planner.limit_lag(is_meant, share.min(LAG_BYTES));
     }
 
     fn schemas(&self, generator: &mut SchemaGenerator) -> Vec<(String, Value)> {

@@ -24,7 +24,7 @@ pub struct TenantOptions {
     /// How long its topics keep their rows. Default: `7d`.
     pub retention: Option<Span>,
     /// When room is short, what it has yet to get of a table beyond this is dropped and counted, so that it makes no
-    /// source wait. Default: `1GiB`.
+    /// source wait. Default: `1GiB`, or its share of a quarter of `disk.max_size`.
     pub max_lag: Option<Size>,
     /// From this day or time on it gets no more rows, and can read none. Default: never.
     expires: Option<String>,

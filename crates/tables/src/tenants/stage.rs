@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 const VERSIONS: &[u8] = b"versions";
+const PAID: &[u8] = b"paid";
 
 /// How fast a tenant's stages may go together, and until when.
 pub struct Allowance {
@@ -28,9 +29,16 @@ impl Allowance {
     }
 
     /// A second's worth can be saved up.
-    fn spend(&self, rows: usize, now: Millis) {
+    fn spend(&self, rows: usize, now: Millis, txn: &mut Txn) {
         let (Some(rate), paid) = (self.rate, &mut *self.paid.lock()) else { return };
         *paid = (*paid).max((now - 1000) * 1000) + rows as i64 * 1_000_000 / i64::from(rate.get());
+        txn.put(PAID, format!("[{rate},{paid}]").into_bytes());
+    }
+
+    /// A debt outlasts a restart, which the tenant can cause by changing its masks; but not a change of the rate.
+    fn resume(&self, (rate, until): (NonZeroU32, i64)) {
+        let paid = &mut *self.paid.lock();
+        *paid = if self.rate == Some(rate) { until.max(*paid) } else { *paid };
     }
 
     fn wait(&self, now: Millis) -> Option<Duration> {
@@ -71,6 +79,9 @@ impl ProcessorPlan for TenantPlan {
     fn open(&self, context: Context, state: State) -> Result<Box<dyn Processor>, Failure> {
         let stored = state.get(VERSIONS).map(|bytes| serde_json::from_slice(bytes)).transpose()?;
         let versions = stored.unwrap_or(Versions { shape: self.shape, ahead: 0, last: None });
+        if let Some(debt) = state.get(PAID) {
+            self.allowance.resume(serde_json::from_slice(debt)?);
+        }
         Ok(Box::new(Serving { plan: self.clone(), context, versions, fitted: None }))
     }
 }
@@ -94,8 +105,10 @@ impl Serving {
         monitor.set_alarms(granted.as_ref().err().map(alarm).into_iter().collect());
         monitor.clear("columns");
         if let Ok(granted) = &granted {
-            if let missing @ [_, ..] = &Vec::from_iter(granted.missing().collect::<BTreeSet<_>>())[..] {
-                monitor.notice("columns", &format!("`{table}` has no column `{}`", missing.join("`, `")));
+            let missing = granted.missing().map(|name| format!("`{table}` has no column `{name}`"));
+            if let flaws @ [_, ..] = &Vec::from_iter(missing.chain(granted.flaws.clone()).collect::<BTreeSet<_>>())[..]
+            {
+                monitor.notice("columns", &flaws.join("; "));
             }
             let ours = granted.schema();
             self.context.live.meter.set_schema(&self.plan.topic, ours.namespace.version(), ours.clone());
@@ -134,7 +147,7 @@ impl Serving {
             txn.write_packed(DEAD, 0, letters.finish(&Shared::default())?);
             self.context.monitor.dead_letters(dead as u64);
         }
-        self.plan.allowance.spend(done, now);
+        self.plan.allowance.spend(done, now, txn);
         txn.ledger.done += done as u64;
         txn.ledger.dead += dead as u64;
         txn.ledger.filtered += (rows.len() - done - dead) as u64;

@@ -104,7 +104,7 @@ impl Writer {
 
     fn add_readers(&mut self, layout: &Layout) {
         let mut pins = Vec::new();
-        let max_size = layout.disk.max_size.map_or(StoredLayout::default().max_size, |size| size.0);
+        let max_size = layout.disk.max_bytes();
         // Events in a folder that knows no pipeline were adopted after damage, and nobody is known to have read them.
         let is_known = !self.layout.topics.is_empty();
         for reader in &layout.readers {

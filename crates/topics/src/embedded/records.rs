@@ -52,7 +52,7 @@ pub struct StoredLayout {
 impl Default for StoredLayout {
     fn default() -> Self {
         let (topics, stages, pins, members) = Default::default();
-        Self { max_size: 20 << 30, keep_free: None, topics, stages, pins, members }
+        Self { max_size: crate::DiskConfig::default().max_bytes(), keep_free: None, topics, stages, pins, members }
     }
 }
 

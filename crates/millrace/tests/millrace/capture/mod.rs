@@ -1,6 +1,7 @@
 //! Capturing MySQL, MariaDB and PostgreSQL.
 
 mod changes;
+mod corners;
 mod postgres;
 mod servers;
 mod snapshots;

@@ -50,6 +50,8 @@ fn c3_the_preflight_mends_a_server_and_a_purged_log_stops_all_until_a_snapshot()
         };
         site.run("status -c m.yaml").expect(1).says(&[missing, "millrace snapshot db"]);
         assert_eq!(site.read("out").lines().count(), 2);
+        site.run("snapshot db no.such -c m.yaml").says(&["no captured table fits"]);
+        site.run("status -c m.yaml").expect(1).says(&["begins at the log's end"]);
         site.run("snapshot -c m.yaml").expect(0);
         db.sql("INSERT INTO $.t VALUES (5)");
         site.wait_until("it goes on", || site.read("out").contains(r#""id":5"#));

@@ -97,7 +97,7 @@ fn a_snapshot_goes_to_another_topic_on_request() {
     let site = Site::new(&(db.source("tables: $.t, snapshot: never") + rest));
     site.once();
     let _daemon = site.start();
-    site.run("snapshot db --to nowhere -c m.yaml").expect(2).says(&["topics: { nowhere: { rows: true } }"]);
+    site.run("snapshot db --to nowhere -c m.yaml").expect(2).says(&["topics: { NAME: { rows: true } }"]);
     site.run("snapshot other -c m.yaml").expect(2).says(&["no source `other` captures"]);
     site.run("snapshot asked.x -c m.yaml").expect(1).says(&["no captured table fits `asked.x`"]);
     site.run("snapshot db asked.t --to again -c m.yaml").expect(0).says(&["complete"]);

@@ -33,6 +33,9 @@ pub struct Sample {
     /// A row's columns in their order, each a name and its text or null. As text, a 64-bit number keeps its digits.
     #[schema(value_type = Vec<Vec<Option<String>>>)]
     pub values: Vec<(String, Option<String>)>,
+    /// Of a change to a database's table: its `_op`, and that table.
+    pub operation: Option<char>,
+    pub table: Option<String>,
 }
 
 pub struct Sampler {
@@ -105,7 +108,16 @@ impl Sampler {
                 ([("host".to_owned(), cut(rows.host(*row)))].into(), values)
             }
         };
+        let change = match item {
+            Item::Row(rows, row) if rows.schema().is_changes => {
+                Some((char::from(rows.op(*row) as u8), rows.schema().namespace.qualified()))
+            }
+            _ => None,
+        };
+        let (operation, table) = change.unzip();
         Sample {
+            operation,
+            table,
             partition,
             offset,
             time: Time(item.time()),
