@@ -1628,8 +1628,11 @@ export interface components {
              * @description Rows that were stored together share one.
              */
             offset: number;
+            /** @description Of a change to a database's table: its `_op`, and that table. */
+            operation?: string | null;
             /** Format: int32 */
             partition: number;
+            table?: string | null;
             /** @description An event's body, or a row as JSON. It may be cut. */
             text: string;
             time: components["schemas"]["Time"];

@@ -131,6 +131,9 @@ impl Node {
     fn listen(&self) -> Result<(), Failure> {
         let (topic, consumer) = (self.topic(BOARD)?, parts::observer(&self.settings.consumer(BOARD)?)?);
         consumer.assign(&parts::list([(&*topic.name, 0, Offset::Beginning)])?)?;
+        // The client reports an end only after a pause, and among many workers there is none.
+        let end = consumer.fetch_watermarks(&topic.name, 0, parts::PATIENCE);
+        let (_, end) = end.map_err(|error| consumer.context().explain("hear the other workers through", &error))?;
         self.board.notes.lock().is_loaded = false;
         while !self.has_left() {
             match consumer.poll(ROUND) {
@@ -142,6 +145,7 @@ impl Node {
                         true => {}
                         false => notes.take(key, record.payload(), now()),
                     }
+                    notes.is_loaded |= record.offset() + 1 >= end;
                 }
                 Some(Err(KafkaError::PartitionEOF(_))) => self.board.notes.lock().is_loaded = true,
                 Some(Err(error)) if !is_passing(&error) => {

@@ -1,4 +1,4 @@
-//! Databases: capturing their changes, reading other tools' change messages, and keeping topics in them.
+//! Databases: capturing their changes, reading other tools' change messages, writing tables, and keeping topics in them.
 
 mod capture;
 mod changes;
@@ -6,6 +6,7 @@ mod messages;
 mod mysql;
 mod postgres;
 mod shelf;
+mod sinks;
 mod wire;
 mod wiring;
 

@@ -13,10 +13,12 @@ use serde_json::{Value, json};
 use crate::messages::{self, MessageOptions};
 use crate::mysql::Mysql;
 use crate::postgres::Postgres;
+use crate::sinks::{MysqlSink, PostgresSink, SqliteSink};
 
 struct Capturing;
 
 pub fn register(registry: Registry) -> Registry {
+    let registry = registry.sink::<PostgresSink>().sink::<MysqlSink>().sink::<SqliteSink>();
     registry.source::<Mysql>().source::<Postgres>().extension(Arc::new(Capturing))
 }
 

@@ -11,8 +11,18 @@ pub fn keep_freed_buffers() {
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
-        // Batches are made in one thread and freed in another, so arenas of their own would each keep a peak.
-        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+    set_arenas(1);
+}
+
+/// Batches are made in one thread and freed in another, so each arena keeps a peak of its own. But Kafka's client
+/// allocates for each record, and a cluster's many threads would queue for a single one. It has no effect once a second
+/// thread has allocated.
+pub fn set_arenas(_count: i32) {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: as above.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, _count);
     }
 }
 

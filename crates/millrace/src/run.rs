@@ -130,6 +130,9 @@ pub fn serve(
     started: impl FnOnce(Admin, Status) -> Result<()>,
 ) -> Result<ExitCode> {
     let (plan, path) = config.load().map_err(Misuse)?;
+    if plan.layout.stages.iter().any(|stage| stage == millrace_runtime::cluster::SHIP) {
+        memory::set_arenas(16);
+    }
     let descriptors = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors }).ok();
 

@@ -27,6 +27,7 @@ mod stamp;
 mod supervisor;
 mod task;
 mod tenant;
+pub mod writing;
 
 pub use balance::{Balance, BalanceOptions, Balancer};
 pub use config_file::{ConfigFile, Loaded};

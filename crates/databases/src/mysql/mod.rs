@@ -70,7 +70,7 @@ fn code(error: &mysql_async::Error) -> u16 {
     if let mysql_async::Error::Server(error) = error { error.code } else { 0 }
 }
 
-fn cause(error: &mysql_async::Error) -> String {
+pub fn cause(error: &mysql_async::Error) -> String {
     match error {
         mysql_async::Error::Server(error) => format!("{} (error {})", error.message, error.code),
         error => std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source())
@@ -83,31 +83,33 @@ fn quote(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
+pub async fn connect(endpoint: &Endpoint) -> Result<Conn, Failure> {
+    let Endpoint { host, port, user, password, tls, .. } = endpoint;
+    let tls = tls.as_ref().map(|tls| tls.to_pem()).transpose()?.map(|pem| {
+        let identity =
+            pem.identity.map(|(chain, key)| ClientIdentity::new(chain.into_bytes().into(), key.into_bytes().into()));
+        SslOpts::default()
+            .with_disable_built_in_roots(pem.trusted.is_some())
+            .with_root_certs(pem.trusted.map(|chain| chain.into_bytes().into()).into_iter().collect())
+            .with_client_identity(identity)
+            .with_danger_accept_invalid_certs(!pem.checks_chain)
+            .with_danger_skip_domain_validation(!pem.checks_name)
+    });
+    let options = OptsBuilder::default().ip_or_hostname(host).tcp_port(*port).user(Some(user)).pass(password.as_ref());
+    let options = options.ssl_opts(tls).prefer_socket(false).max_allowed_packet(Some(1 << 30));
+    let open = async {
+        let mut connection = Conn::new(options.tcp_keepalive(Some(3 * CONNECT_TIME))).await?;
+        connection.query_drop(SESSION).await.map(|()| connection)
+    };
+    let opened =
+        tokio::time::timeout(CONNECT_TIME, open).await.map_err(|_| format!("no answer within {CONNECT_TIME:?}"));
+    let opened = opened.and_then(|opened| opened.map_err(|error| cause(&error)));
+    Ok(opened.map_err(|why| format!("cannot connect to the database at {endpoint}: {why}"))?)
+}
+
 impl Server {
     async fn open(&self) -> Result<Conn, Failure> {
-        let Endpoint { host, port, user, password, tls, .. } = &*self.endpoint;
-        let tls = tls.as_ref().map(|tls| tls.to_pem()).transpose()?.map(|pem| {
-            let identity = pem
-                .identity
-                .map(|(chain, key)| ClientIdentity::new(chain.into_bytes().into(), key.into_bytes().into()));
-            SslOpts::default()
-                .with_disable_built_in_roots(pem.trusted.is_some())
-                .with_root_certs(pem.trusted.map(|chain| chain.into_bytes().into()).into_iter().collect())
-                .with_client_identity(identity)
-                .with_danger_accept_invalid_certs(!pem.checks_chain)
-                .with_danger_skip_domain_validation(!pem.checks_name)
-        });
-        let options =
-            OptsBuilder::default().ip_or_hostname(host).tcp_port(*port).user(Some(user)).pass(password.as_ref());
-        let options = options.ssl_opts(tls).prefer_socket(false).max_allowed_packet(Some(1 << 30));
-        let open = async {
-            let mut connection = Conn::new(options.tcp_keepalive(Some(3 * CONNECT_TIME))).await?;
-            connection.query_drop(SESSION).await.map(|()| connection)
-        };
-        let opened =
-            tokio::time::timeout(CONNECT_TIME, open).await.map_err(|_| format!("no answer within {CONNECT_TIME:?}"));
-        let opened = opened.and_then(|opened| opened.map_err(|error| cause(&error)));
-        Ok(opened.map_err(|why| format!("cannot connect to the database at {}: {why}", self.endpoint))?)
+        connect(&self.endpoint).await
     }
 
     /// Says which server an error of the library is about.

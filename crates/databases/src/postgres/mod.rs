@@ -142,8 +142,40 @@ async fn ask_one<const N: usize>(connection: &mut PgConnection, query: String) -
     Ok(ask(connection, query).await?.pop().unwrap_or(std::array::from_fn(|_| String::new())))
 }
 
-fn cause(error: &sqlx::Error) -> String {
+pub fn cause(error: &sqlx::Error) -> String {
     error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().to_owned())
+}
+
+pub async fn connect(endpoint: &Endpoint) -> Result<PgConnection, Failure> {
+    let Endpoint { host, port, user, password, database, tls } = endpoint;
+    let mut options = PgConnectOptions::new_without_pgpass().host(host).port(*port).username(user).database(database);
+    options = options
+        .password(password.as_deref().unwrap_or_default())
+        .application_name("millrace")
+        .ssl_mode(PgSslMode::Disable);
+    if let Some(pem) = tls.as_ref().map(|tls| tls.to_pem()).transpose()? {
+        options = options.ssl_mode(match (pem.checks_chain, pem.checks_name) {
+            (false, _) => PgSslMode::Require,
+            (true, false) => PgSslMode::VerifyCa,
+            (true, true) => PgSslMode::VerifyFull,
+        });
+        options =
+            pem.trusted.into_iter().fold(options, |options, chain| options.ssl_root_cert_from_pem(chain.into_bytes()));
+        options = pem.identity.into_iter().fold(options, |options, (chain, key)| {
+            options.ssl_client_cert_from_pem(chain).ssl_client_key_from_pem(key)
+        });
+    }
+    let open = async {
+        let mut connection = PgConnection::connect_with(&options).await?;
+        let settings: String = SETTINGS.iter().map(|(name, value)| format!("SET {name} = '{value}';")).collect();
+        ask::<0>(&mut connection, settings + "SET lock_timeout = '10s'; SET row_security = off")
+            .await
+            .map(|_| connection)
+    };
+    let opened =
+        tokio::time::timeout(CONNECT_TIME, open).await.map_err(|_| format!("no answer within {CONNECT_TIME:?}"));
+    let opened = opened.and_then(|opened| opened.map_err(|error| cause(&error)));
+    Ok(opened.map_err(|why| format!("cannot connect to the database at {endpoint}: {why}"))?)
 }
 
 impl Server {
@@ -152,38 +184,7 @@ impl Server {
     }
 
     async fn open(&self) -> Result<PgConnection, Failure> {
-        let Endpoint { host, port, user, password, database, tls } = &*self.endpoint;
-        let mut options =
-            PgConnectOptions::new_without_pgpass().host(host).port(*port).username(user).database(database);
-        options = options
-            .password(password.as_deref().unwrap_or_default())
-            .application_name("millrace")
-            .ssl_mode(PgSslMode::Disable);
-        if let Some(pem) = tls.as_ref().map(|tls| tls.to_pem()).transpose()? {
-            options = options.ssl_mode(match (pem.checks_chain, pem.checks_name) {
-                (false, _) => PgSslMode::Require,
-                (true, false) => PgSslMode::VerifyCa,
-                (true, true) => PgSslMode::VerifyFull,
-            });
-            options = pem
-                .trusted
-                .into_iter()
-                .fold(options, |options, chain| options.ssl_root_cert_from_pem(chain.into_bytes()));
-            options = pem.identity.into_iter().fold(options, |options, (chain, key)| {
-                options.ssl_client_cert_from_pem(chain).ssl_client_key_from_pem(key)
-            });
-        }
-        let open = async {
-            let mut connection = PgConnection::connect_with(&options).await?;
-            let settings: String = SETTINGS.iter().map(|(name, value)| format!("SET {name} = '{value}';")).collect();
-            ask::<0>(&mut connection, settings + "SET lock_timeout = '10s'; SET row_security = off")
-                .await
-                .map(|_| connection)
-        };
-        let opened =
-            tokio::time::timeout(CONNECT_TIME, open).await.map_err(|_| format!("no answer within {CONNECT_TIME:?}"));
-        let opened = opened.and_then(|opened| opened.map_err(|error| cause(&error)));
-        Ok(opened.map_err(|why| format!("cannot connect to the database at {}: {why}", self.endpoint))?)
+        connect(&self.endpoint).await
     }
 
     /// Says which server an error of a library is about.

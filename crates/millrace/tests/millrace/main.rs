@@ -36,6 +36,7 @@ mod stores;
 mod suggest;
 mod tables;
 mod tail;
+mod targets;
 mod tenants;
 mod wire;
 mod worker;

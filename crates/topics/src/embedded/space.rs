@@ -111,6 +111,18 @@ impl Writer {
         &segments[..passed.min().unwrap_or_else(|| if awaits_reader() { 0 } else { segments.len() })]
     }
 
+    /// The bytes that are kept for a reader without `max_lag`, or for one that is yet to come.
+    fn awaited_bytes(&self, topic: &Topic) -> u64 {
+        let each = topic.keys().map(|key| {
+            let (segments, view) = (self.logs.get(&key).map_or(&[][..], Log::segments), self.core.view.lock());
+            let groups = || view.partitions.get(&key).into_iter().flat_map(|partition| partition.groups.values());
+            let first = groups().filter(|group| group.pin == Some(u64::MAX)).map(|group| group.position.offset).min();
+            let first = first.unwrap_or(if groups().any(|group| group.pin.is_some()) { u64::MAX } else { 0 });
+            segments.iter().filter(|segment| segment.end.offset > first).map(|segment| segment.len).sum::<u64>()
+        });
+        each.sum()
+    }
+
     fn trim(&mut self, key: PartitionKey, count: usize, why: Why) {
         let Some(log) = self.logs.get_mut(&key).filter(|_| count > 0) else { return };
         let before = log.extent().start.items;
@@ -263,9 +275,12 @@ impl Writer {
         let space = self.space()?;
         let reserve = self.reserve();
         let in_reserve = role == Role::Reader && on_disk.iter().all(|(topic, _)| self.topic_bytes(topic) <= reserve);
+        // Else a reader that nobody is to wait for could hold up the very stage that frees room.
+        let is_awaited = || on_disk.iter().any(|(topic, _)| self.awaited_bytes(topic) > reserve);
         let blame = self.blame(|_| true);
         Ok(match self.excess(bytes, space) {
             _ if in_reserve => None,
+            (_, 0) if role == Role::Reader && !is_awaited() => None,
             (0, 0) => None,
             (_, 0) => {
                 Some(format!("the data folder is full: `disk.max_size` is {}{blame}", Size(self.layout.max_size)))

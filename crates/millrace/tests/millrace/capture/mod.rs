@@ -14,6 +14,7 @@ use millrace_testkit::peers::Postgres;
 use millrace_testkit::servers::{Make, Mysql, script};
 use serde_json::{Map, Value};
 
+pub use self::snapshots::writes;
 use crate::site::{Site, json_lines};
 
 pub enum Server {
@@ -63,7 +64,7 @@ impl Db {
     }
 
     /// Its source's type and URL, and its client.
-    fn reach(&self) -> (&str, String, Command) {
+    pub fn reach(&self) -> (&str, String, Command) {
         match (&self.server, self.as_mysql()) {
             (Server::Postgres(server), _) => ("postgres", server.url(), server.client()),
             (_, server) => ("mysql", server.unwrap().url(), server.unwrap().client()),

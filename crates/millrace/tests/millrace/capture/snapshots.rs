@@ -10,7 +10,7 @@ use crate::site::{Site, json_lines};
 const ROWS: usize = 9_999;
 
 /// Statements that all succeed, whatever the table holds.
-fn writes(db: &Db, rng: &mut fastrand::Rng, round: usize) -> String {
+pub fn writes(db: &Db, rng: &mut fastrand::Rng, round: usize) -> String {
     let sleep = if db.as_mysql().is_some() { "DO SLEEP(0.004);" } else { "SELECT pg_sleep(0.004);" };
     let one = |step: usize| {
         let (id, fresh) = (rng.usize(..ROWS), 100_000 * (round + 1) + step);
