@@ -53,7 +53,11 @@ fn hashes_are_those_of_dbus() {
         assert_eq!(one(json!(mask), "long", ColumnType::Long, Value::Long(982)), long);
         assert_eq!(one(json!(mask), "int", ColumnType::Long, Value::Long(982)), int);
     }
-    assert_eq!(one(json!("md5"), "c", ColumnType::Decimal, Value::Text("982")), json!(-1239849712126473986_f64 / 3.0));
+    // Read as JSON, it would be rounded.
+    let mut decimal = millrace_model::Row::default();
+    assert!(hash::push_number(hash::Hash::Md5.of(b"982"), "decimal", &mut decimal));
+    let Value::Text(digits) = decimal.get(0) else { panic!("a decimal is text") };
+    assert_eq!(digits.parse(), Ok(-1239849712126473986_f64 / 3.0));
     assert_eq!(one(json!("md5"), "date", ColumnType::String, Value::Text("2020-01-02")), "1970-01-01");
     assert_eq!([1.0, 0.00025, 1.5e7, 12.25].map(hash::java_text), ["1.0", "2.5E-4", "1.5E7", "12.25"]);
 }
@@ -125,5 +129,6 @@ fn a_tenant_sees_rows_enter_and_leave_its_filter_and_cannot_salt_with_a_clear_va
     };
     let (shown, _) = grant(json!({})).unwrap().apply(&rows);
     assert_eq!((shown.ops().to_vec(), lines(shown)), (b"id".to_vec(), vec![json!({ "id": 1, "phone": "*" }); 2]));
-    assert!(grant(json!({ "id": { "md5": { "with_column": "region" } } })).is_err());
+    let salted = grant(json!({ "id": { "md5": { "with_column": "region" } } })).unwrap();
+    assert_eq!((salted.flaws.len(), lines(salted.apply(&rows).0)), (1, vec![json!({ "id": 0, "phone": "*" }); 2]));
 }
