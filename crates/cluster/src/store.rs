@@ -161,9 +161,20 @@ impl Store for Clustered {
                 suggest(group, readers())
             )));
         }
-        self.move_seat(&Seat { stage: group.to_owned(), topic: topic.to_owned(), partition }, offset)
-            .map_err(failed)?;
-        Ok(offset)
+        // The seat's worker may claim it just then, and so fence this.
+        let seat = Seat { stage: group.to_owned(), topic: topic.to_owned(), partition };
+        let is_fenced = |failure: &Failure| {
+            matches!(failure.downcast_ref(), Some(millrace_topics::CommitError::Fenced))
+                || matches!(failure.downcast_ref(), Some(StoreError::Fenced))
+        };
+        let mut moved = self.move_seat(&seat, offset);
+        for _ in 0..10 {
+            if moved.as_ref().is_err_and(is_fenced) {
+                std::thread::sleep(std::time::Duration::from_millis(300));
+                moved = self.move_seat(&seat, offset);
+            }
+        }
+        moved.map(|()| offset).map_err(failed)
     }
 
     fn verify(&self, topic: &str) -> Result<Verified, StoreError> {
