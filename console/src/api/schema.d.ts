@@ -140,6 +140,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/archives": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** What each archive holds, by table and day. */
+        get: operations["list_archives"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/audit": {
         parameters: {
             query?: never;
@@ -450,6 +467,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/flows/{name}/preview": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Runs a flow on the latest rows of its inputs, as if those then ended. Nothing is stored. */
+        post: operations["preview_flow"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/import": {
         parameters: {
             query?: never;
@@ -537,6 +571,40 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/query": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Runs one `SELECT`. Each table is one view over its archive and its topic. A tenant's user sees what is granted. */
+        post: operations["run_query"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/query/tables": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The tables and topics that the caller can query. */
+        get: operations["list_queryable"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/removed/{name}": {
         parameters: {
             query?: never;
@@ -549,6 +617,58 @@ export interface paths {
         post?: never;
         /** Deletes the position of a stage, or a topic, that the pipeline no longer has. */
         delete: operations["forget"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/replays": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Newest first. */
+        get: operations["list_replays"];
+        put?: never;
+        /** Starts a replay or a backfill, which goes on after the answer. */
+        post: operations["start_replay"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/replays/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** Stops a replay, or gives up one that has not been switched to. */
+        delete: operations["discard_replay"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/replays/{id}/switch": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Makes a replay's rows the table's, all at once, for queries; archives follow. */
+        post: operations["switch_replay"];
+        delete?: never;
         options?: never;
         head?: never;
         patch?: never;
@@ -1168,6 +1288,13 @@ export interface components {
             /** @description An event time, or a duration before now. Default: all that is retained. */
             since?: string | null;
         };
+        Answer: {
+            columns: components["schemas"]["Heading"][];
+            /** @description There are more rows than were allowed. */
+            is_cut: boolean;
+            /** @description A `long` or a `decimal` is a number with all its digits, and a `datetime` is RFC 3339 in UTC. */
+            rows: unknown[][];
+        };
         ApiError: {
             /** @description The cause, for a person. */
             error: string;
@@ -1177,6 +1304,13 @@ export interface components {
             name: string;
             /** @description An enrolment token. */
             token: string;
+        };
+        ArchivedDay: {
+            /** Format: int64 */
+            bytes: number;
+            /** @description In UTC. */
+            day: string;
+            files: number;
         };
         /** @description A stage on one partition. */
         Assignment: {
@@ -1344,6 +1478,28 @@ export interface components {
             /** @description The address or the number. Of a URL, only the host. */
             to: string;
         };
+        /** @description What a replay has found different, by the values of the columns. */
+        Difference: {
+            /** @default [] */
+            added?: string[];
+            /**
+             * Format: int64
+             * @description The rows within its times that the table had.
+             * @default 0
+             */
+            before?: number;
+            /**
+             * @description A few of those that are only in one, as JSON.
+             * @default []
+             */
+            removed?: string[];
+            /**
+             * Format: int64
+             * @description The rows that are in both. Absent if there were too many to compare.
+             * @default null
+             */
+            same?: number | null;
+        };
         Disk: {
             /** Format: int64 */
             free: number;
@@ -1394,6 +1550,17 @@ export interface components {
             /** @description With `name`, the definition. Both are empty for the configuration file, and for the request itself. */
             section: string;
         };
+        FlowPreview: {
+            answer: components["schemas"]["Answer"];
+            /**
+             * Format: int64
+             * @description How many would have gone to `_dead`, and the first reasons.
+             */
+            dead: number;
+            failures: string[];
+            /** @description How many events or rows it was tried on. */
+            tried: number;
+        };
         GrantedTable: {
             /** Format: int64 */
             bytes: number;
@@ -1417,6 +1584,18 @@ export interface components {
             warnings: string[];
             /** Format: int64 */
             withheld: number;
+        };
+        Heading: {
+            name: string;
+            type: string;
+        };
+        /** @description What an archive holds of one table. */
+        Holding: {
+            days: components["schemas"]["ArchivedDay"][];
+            failure?: string | null;
+            sink: string;
+            /** @description Empty if the archive cannot be read, or has nothing yet. */
+            table: string;
         };
         HostCounts: {
             host: string;
@@ -1584,6 +1763,23 @@ export interface components {
              */
             nanoseconds_per_line: number;
         };
+        Queryable: {
+            /** @description Without `_time`, `_host`, `_op` and `_seq`. Empty if they are not known yet. */
+            columns: components["schemas"]["Heading"][];
+            name: string;
+        };
+        Question: {
+            /**
+             * Format: int32
+             * @description The most rows to answer with, up to a million. Default: 10,000.
+             */
+            limit?: number | null;
+            /** @description What its joins, sorts and groups may hold. Default: `256MiB`. Only an admin may raise it. */
+            memory?: string | null;
+            sql: string;
+            /** @description Default: `30s`. Only an admin may raise it. */
+            timeout?: string | null;
+        };
         Reader: {
             group: string;
             /** Format: int64 */
@@ -1593,6 +1789,91 @@ export interface components {
             /** Format: int32 */
             partition: number;
         };
+        /** @description Stored as JSON, so new fields need a default. Times are milliseconds since 1970. */
+        Replay: {
+            /** @default  */
+            author?: string;
+            /** @default [] */
+            began_at?: number[];
+            /**
+             * Format: int64
+             * @description The inputs that have failed or were late, and the first reasons.
+             * @default 0
+             */
+            dead?: number;
+            /**
+             * @default {
+             *       "before": 0,
+             *       "same": null,
+             *       "removed": [],
+             *       "added": []
+             *     }
+             */
+            difference?: components["schemas"]["Difference"];
+            /** @default null */
+            failure?: string | null;
+            /** @default [] */
+            failures?: string[];
+            /** @default null */
+            from?: components["schemas"]["i64"] | null;
+            /**
+             * @description Its rows are made of several inputs, so it also replaces those that the live flow writes later for its times.
+             * @default false
+             */
+            has_state?: boolean;
+            /**
+             * Format: int64
+             * @default 0
+             */
+            id?: number;
+            /**
+             * @description The table's topic, and where each of its partitions ended when the replay began.
+             * @default
+             */
+            incarnation?: string;
+            /** @default null */
+            reached?: components["schemas"]["i64"] | null;
+            /**
+             * Format: int64
+             * @description The events or rows that it has read, and the time that those have reached.
+             * @default 0
+             */
+            read?: number;
+            /** @default null */
+            sink?: string | null;
+            /** @default 0 */
+            started?: components["schemas"]["i64"];
+            /** @default running */
+            state?: components["schemas"]["ReplayState"];
+            /**
+             * @description The table or flow that is rebuilt, or else the sink that is filled.
+             * @default null
+             */
+            table?: string | null;
+            /** @default null */
+            to?: components["schemas"]["i64"] | null;
+            /**
+             * Format: int64
+             * @default 0
+             */
+            written?: number;
+        };
+        ReplayRequest: {
+            /** @description A time, or a duration before now. Default: as far back as the input reaches. */
+            from?: string | null;
+            /**
+             * Format: int64
+             * @description The events or rows to read in a second. Default: 200,000.
+             */
+            rate?: number | null;
+            sink?: string | null;
+            /** @description The table or flow to rebuild; or else the sink that is to get its tables' past again. */
+            table?: string | null;
+            /** @description Default: the present. */
+            to?: string | null;
+        };
+        /** @enum {string} */
+        ReplayState: "running" | "ready" | "switched" | "sent" | "failed" | "discarded";
         Resend: {
             /** @description Default: all. */
             offsets?: number[] | null;
@@ -2117,6 +2398,34 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Backtest"];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    list_archives: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Holding"][];
                 };
             };
             /** @description It failed. */
@@ -2864,6 +3173,40 @@ export interface operations {
             };
         };
     };
+    preview_flow: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Body"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FlowPreview"];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
     import: {
         parameters: {
             query?: {
@@ -3081,6 +3424,66 @@ export interface operations {
             };
         };
     };
+    run_query: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Question"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Answer"];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    list_queryable: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Queryable"][];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
     forget: {
         parameters: {
             query?: never;
@@ -3097,6 +3500,126 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    list_replays: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Replay"][];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    start_replay: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ReplayRequest"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Replay"];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    discard_replay: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: number;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Replay"];
+                };
+            };
+            /** @description It failed. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ApiError"];
+                };
+            };
+        };
+    };
+    switch_replay: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: number;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Replay"];
+                };
             };
             /** @description It failed. */
             default: {

@@ -62,6 +62,7 @@ impl Scanners {
 /// A batch as a Kafka client knows it: with its shared headers spelt out, and a table's record as one UMS message.
 fn spell(Delivery { batch, origin, .. }: &Delivery, zone: &Zone) -> io::Result<Vec<u8>> {
     let events = match batch {
+        _ if batch.only_for().is_some() => return Ok(Vec::new()),
         Batch::Events(events) if events.shared().headers.is_empty() => events.clone(),
         Batch::Events(events) => {
             events.rebuild(|event, out| out.push_full(event.body, event.time, event.key, event.headers()))

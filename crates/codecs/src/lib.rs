@@ -1,7 +1,7 @@
 //! Text at the edges: timestamps, and events and rows as text, JSON, CSV and UMS.
 
 mod charset;
-mod csv;
+pub mod csv;
 mod encoder;
 mod envelope;
 pub mod flume;

@@ -47,6 +47,7 @@ pub fn register(registry: Registry) -> Registry {
         .sink::<local::Null>()
         .sink::<stdout::Stdout>()
         .sink::<stores::Elasticsearch>()
+        .sink::<stores::ClickHouse>()
         .sink::<stores::Hbase>()
         .sink::<thrift::ThriftSink>();
     intercept::register(registry)

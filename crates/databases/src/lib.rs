@@ -1,7 +1,8 @@
-//! Databases: capturing their changes, reading other tools' change messages, writing tables, and keeping topics in them.
+//! Databases: capturing their changes, reading other tools' change messages, writing and looking up tables, and keeping topics in them.
 
 mod capture;
 mod changes;
+mod lookups;
 mod messages;
 mod mysql;
 mod postgres;
@@ -10,5 +11,6 @@ mod sinks;
 mod wire;
 mod wiring;
 
+pub use lookups::plan_lookup;
 pub use shelf::open_shelf;
 pub use wiring::register;

@@ -12,9 +12,12 @@ mod place;
 mod plan;
 mod recovery;
 mod sink;
+mod vault;
 mod volume;
 
 use millrace_runtime::Registry;
+
+pub use crate::vault::Vaults;
 
 pub fn register(registry: Registry) -> Registry {
     registry.sink::<options::Hdfs>().sink::<options::S3>()

@@ -56,6 +56,14 @@ pub struct Hdfs {
     /// The folder, with escapes such as `%Y-%m-%d` and `%{header}`: `hdfs://`, `viewfs://`, `file://` or `s3a://`.
     /// Without a scheme it is on Hadoop's `fs.defaultFS`, and else local.
     pub path: String,
+    /// What goes before the name of an open file. Default: nothing.
+    pub in_use_prefix: Option<String>,
+    /// What goes after it. Default: `.tmp`.
+    pub in_use_suffix: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Hadoop {
     /// The folder of `core-site.xml` and `hdfs-site.xml`. Default: the first to have one among `$HADOOP_CONF_DIR`,
     /// `$HADOOP_HOME/etc/hadoop` and `/etc/hadoop/conf`.
     pub config_dir: Option<PathBuf>,
@@ -66,10 +74,21 @@ pub struct Hdfs {
     pub user: Option<String>,
     /// For a secured cluster. Default: the ticket that `kinit` has left.
     pub kerberos: Option<Kerberos>,
-    /// What goes before the name of an open file. Default: nothing.
-    pub in_use_prefix: Option<String>,
-    /// What goes after it. Default: `.tmp`.
-    pub in_use_suffix: Option<String>,
+}
+
+impl Hadoop {
+    /// Makes its paths absolute, and refuses what does not apply to a place.
+    pub fn at(mut self, place: &Place, base: &Path) -> Result<Self, Invalid> {
+        let keytab = self.kerberos.iter_mut().map(|kerberos| &mut kerberos.keytab);
+        keytab.chain(&mut self.config_dir).for_each(|path| *path = resolve_path(base, path));
+        let users = [("user", self.user.is_some()), ("kerberos", self.kerberos.is_some())];
+        match (place, users.iter().find(|(_, is_given)| *is_given)) {
+            (Place::Local | Place::S3 { .. }, Some((key, _))) => {
+                Err(Invalid::new(format!("`{key}` is for a path in HDFS")).within(key))
+            }
+            _ => Ok(self),
+        }
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -84,10 +103,10 @@ pub struct Kerberos {
 impl SinkType for Hdfs {
     const NAME: &str = "hdfs";
     const ABOUT: &str = "Writes a series of files into HDFS, or another file system of Hadoop's, exactly once.";
-    type Options = (Self, FileOptions, OutputOptions, EscapeOptions);
+    type Options = (Self, Hadoop, FileOptions, OutputOptions, EscapeOptions);
 
     fn plan(
-        (mut own, files, output, escapes): Self::Options,
+        (own, hadoop, files, output, escapes): Self::Options,
         base: &Path,
         inputs: &[(String, Content)],
     ) -> Result<Arc<dyn SinkPlan>, Invalid> {
@@ -96,17 +115,9 @@ impl SinkType for Hdfs {
                 return Err(Invalid::new("this is part of a name, and cannot hold a `/`").within(key));
             }
         }
-        let keytab = own.kerberos.iter_mut().map(|kerberos| &mut kerberos.keytab);
-        keytab.chain(&mut own.config_dir).for_each(|path| *path = resolve_path(base, path));
-        let url = own.path.clone();
-        let (place, path) = place::split(&url).map_err(|invalid| invalid.within("path"))?;
-        let users = [("user", own.user.is_some()), ("kerberos", own.kerberos.is_some())];
-        if let (Place::Local | Place::S3 { .. }, Some((key, _))) =
-            (&place, users.iter().find(|(_, is_given)| *is_given))
-        {
-            return Err(Invalid::new(format!("`{key}` is for a path in HDFS")).within(key));
-        }
-        LakePlan::new((Access::Hadoop(place, own), path), (files, output, escapes), base, inputs)
+        let (place, path) = place::split(&own.path).map_err(|invalid| invalid.within("path"))?;
+        let (hadoop, in_use) = (hadoop.at(&place, base)?, (own.in_use_prefix, own.in_use_suffix));
+        LakePlan::new((Access::Hadoop(place, hadoop), path, in_use), (files, output, escapes), base, inputs)
     }
 }
 
@@ -114,6 +125,10 @@ impl SinkType for Hdfs {
 pub struct S3 {
     /// `s3://BUCKET/FOLDER`. The folder may have escapes such as `%Y-%m-%d` and `%{header}`.
     path: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct BucketOptions {
     /// The URL of a service other than Amazon's. Default: `$AWS_ENDPOINT_URL`.
     endpoint: Option<String>,
     /// Default: `$AWS_REGION`, else `us-east-1`.
@@ -131,20 +146,15 @@ pub struct S3 {
     tls: Option<TlsOptions>,
 }
 
-impl SinkType for S3 {
-    const NAME: &str = "s3";
-    const ABOUT: &str = "Writes a series of objects into a bucket of S3 or its like, exactly once.";
-    type Options = (Self, FileOptions, OutputOptions, EscapeOptions);
+impl BucketOptions {
+    pub fn is_given(&self) -> bool {
+        let texts = [&self.endpoint, &self.region, &self.access_key, &self.secret_key, &self.session_token];
+        texts.iter().any(|text| text.is_some()) || self.instance_role || self.tls.is_some()
+    }
 
-    fn plan(
-        (own, files, output, escapes): Self::Options,
-        base: &Path,
-        inputs: &[(String, Content)],
-    ) -> Result<Arc<dyn SinkPlan>, Invalid> {
-        let Self { path, endpoint, region, access_key, secret_key, session_token, instance_role, tls } = own;
-        let (Place::S3 { bucket, keys }, path) = place::split(&path).map_err(|invalid| invalid.within("path"))? else {
-            return Err(Invalid::new("the path must start with `s3://` and a bucket").within("path"));
-        };
+    /// `keys` are those in the bucket's URL.
+    pub fn access(self, bucket: String, keys: Option<(String, String)>, base: &Path) -> Result<S3Access, Invalid> {
+        let Self { endpoint, region, access_key, secret_key, session_token, instance_role, tls } = self;
         if access_key.is_some() != secret_key.is_some() || (session_token.is_some() && access_key.is_none()) {
             return Err(Invalid::new("`access_key` and `secret_key` go together, and `session_token` needs both"));
         }
@@ -158,7 +168,25 @@ impl SinkType for S3 {
             return Err(Invalid::new("`tls` is for an endpoint that starts with `https://`").within("tls"));
         }
         let (tls, keys) = (Connector::for_client(tls.unwrap_or_default(), base)?, access_key.zip(secret_key).or(keys));
-        let access = S3Access { bucket, endpoint, region, keys, session_token, instance_role, tls };
-        LakePlan::new((Access::S3(access), path), (files, output, escapes), base, inputs)
+        Ok(S3Access { bucket, endpoint, region, keys, session_token, instance_role, tls })
+    }
+}
+
+impl SinkType for S3 {
+    const NAME: &str = "s3";
+    const ABOUT: &str = "Writes a series of objects into a bucket of S3 or its like, exactly once.";
+    type Options = (Self, BucketOptions, FileOptions, OutputOptions, EscapeOptions);
+
+    fn plan(
+        (own, options, files, output, escapes): Self::Options,
+        base: &Path,
+        inputs: &[(String, Content)],
+    ) -> Result<Arc<dyn SinkPlan>, Invalid> {
+        let (Place::S3 { bucket, keys }, path) = place::split(&own.path).map_err(|invalid| invalid.within("path"))?
+        else {
+            return Err(Invalid::new("the path must start with `s3://` and a bucket").within("path"));
+        };
+        let access = Access::S3(options.access(bucket, keys, base)?);
+        LakePlan::new((access, path, (None, None)), (files, output, escapes), base, inputs)
     }
 }

@@ -12,7 +12,7 @@ use millrace_runtime::stage::{Checkpoint, Content, Context, Failure, Sink, SinkP
 
 use crate::container::{Container, Kind};
 use crate::hadoop::Config;
-use crate::options::{FileOptions, Hdfs};
+use crate::options::{FileOptions, Hadoop};
 use crate::place::{self, Place};
 use crate::sink::{LakeSink, Limits, Naming, is_too_long};
 use crate::volume::{Bucket, Cluster, Local, S3Access, Volume, VolumeKind};
@@ -22,7 +22,7 @@ pub const STEM_END: char = '_';
 
 #[expect(clippy::large_enum_variant, reason = "there is one for a sink")]
 pub enum Access {
-    Hadoop(Place, Hdfs),
+    Hadoop(Place, Hadoop),
     S3(S3Access),
 }
 
@@ -40,7 +40,7 @@ pub struct LakePlan {
 impl LakePlan {
     #[expect(clippy::new_ret_no_self, reason = "the registry wants the trait")]
     pub fn new(
-        (access, path): (Access, &str),
+        (access, path, in_use): (Access, &str, (Option<String>, Option<String>)),
         (files, mut output, escapes): (FileOptions, OutputOptions, EscapeOptions),
         base: &Path,
         inputs: &[(String, Content)],
@@ -75,9 +75,7 @@ impl LakePlan {
         if ending.contains('/') {
             return Err(Invalid::new("this is part of a name, and cannot hold a `/`").within("suffix"));
         }
-        let own = if let Access::Hadoop(_, own) = &access { Some(own) } else { None };
-        let in_use_prefix = own.and_then(|own| own.in_use_prefix.clone()).unwrap_or_default();
-        let in_use_suffix = own.and_then(|own| own.in_use_suffix.clone()).unwrap_or(".tmp".to_owned());
+        let (in_use_prefix, in_use_suffix) = (in_use.0.unwrap_or_default(), in_use.1.unwrap_or(".tmp".to_owned()));
         Ok(Arc::new(Self {
             access,
             paths,

@@ -37,6 +37,12 @@ pub enum Command {
     Parse(ParseArgs),
     /// Writes a table's rules for a log, or lists the patterns of its messages
     Suggest(crate::suggest::SuggestArgs),
+    /// Runs SQL over the tables, or over log files
+    #[cfg(feature = "server")]
+    Query(crate::query::QueryArgs),
+    /// Rebuilds the past of a table or a flow, or sends it to a sink again
+    #[cfg(feature = "server")]
+    Replay(crate::replay::ReplayArgs),
     /// Shows the ledger, lag and disk use; exits 1 if a stage is failing or has waited a minute
     Status(StatusArgs),
     /// Looks into and repairs topics

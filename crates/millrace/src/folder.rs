@@ -94,6 +94,12 @@ impl Client {
         })
     }
 
+    /// The folder, if a call has found nothing running there.
+    #[cfg(feature = "server")]
+    pub fn opened(&self) -> Option<Arc<Embedded>> {
+        self.opened.clone()
+    }
+
     /// Lets go of the folder, so that a pipeline can start in it.
     pub fn release(&mut self) {
         self.opened = None;

@@ -15,7 +15,11 @@ mod log;
 mod memory;
 mod parse;
 #[cfg(feature = "server")]
+mod query;
+#[cfg(feature = "server")]
 mod ready;
+#[cfg(feature = "server")]
+mod replay;
 mod run;
 mod snapshot;
 mod suggest;
@@ -43,6 +47,8 @@ fn stages(desk: Desk) -> Registry {
     // Each extension reads the topics of those before it.
     #[cfg(feature = "databases")]
     let registry = millrace_databases::register(registry);
+    #[cfg(feature = "server")]
+    let registry = millrace_sql::register::<millrace_lake::Vaults>(registry, millrace_databases::plan_lookup);
     let registry = registry
         .extension(Arc::new(millrace_tables::Tenancy))
         .extension(Arc::new(Alerting { desk }))
@@ -98,6 +104,10 @@ pub fn main() -> ExitCode {
         Command::Status(args) => ledger::status(&args),
         Command::Topic(args) => topic::topic(args),
         Command::Snapshot(args) => snapshot::snapshot(&args),
+        #[cfg(feature = "server")]
+        Command::Query(args) => query::query(&args),
+        #[cfg(feature = "server")]
+        Command::Replay(args) => replay::replay(args),
         Command::Schema => check::schema(),
         Command::Alert(args) => alert::alert(args),
         #[cfg(feature = "server")]

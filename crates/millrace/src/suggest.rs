@@ -41,10 +41,10 @@ pub struct SuggestArgs {
 }
 
 /// Calls `each` with every line. One that is too long to read is empty.
-fn each_line(args: &SuggestArgs, mut each: impl FnMut(&str)) -> Result<()> {
+fn each_line(logs: &[PathBuf], mut each: impl FnMut(&str)) -> Result<()> {
     let (labels, _, lines) =
         reading(&Pipeline::default(), None, &mut Problems::default()).context("cannot read lines")?;
-    each_batch(&args.logs, &lines, &labels, |_, piece| {
+    each_batch(logs, &lines, &labels, |_, piece| {
         (0..piece.overlong).for_each(|_| each(""));
         piece.events.iter().for_each(|event| each(&lossy(event.body)));
         Ok(())
@@ -116,6 +116,14 @@ impl Mining {
     }
 }
 
+/// The options of a table for these logs. `None` if they have no lines.
+#[cfg(feature = "server")]
+pub fn rules_for(logs: &[PathBuf]) -> Result<Option<serde_json::Value>> {
+    let mut sample = Sample::default();
+    each_line(logs, |line| sample.add(line))?;
+    Ok(millrace_suggest::suggest(&sample.lines()).map(|found| found.definition.into_iter().collect()))
+}
+
 pub fn suggest(args: &SuggestArgs) -> Result<ExitCode> {
     for name in args.name.iter().chain([&args.from]).filter(|name| !name.starts_with('_')) {
         millrace_pipeline::check_name(name).map_err(|invalid| Misuse::error(invalid.message))?;
@@ -123,7 +131,7 @@ pub fn suggest(args: &SuggestArgs) -> Result<ExitCode> {
     let number = args.pattern.as_ref().and_then(|pattern| pattern.parse::<usize>().ok());
     let (mut sample, mut mining) =
         (Sample::default(), Mining { shapes: args.labels.then(Vec::new), ..Mining::default() });
-    each_line(args, |line| {
+    each_line(&args.logs, |line| {
         if args.labels || args.patterns || number.is_some() {
             mining.add(line);
         }

@@ -40,6 +40,20 @@ impl Batch {
         }
     }
 
+    pub fn only_for_this(mut self, target: Option<String>) -> Self {
+        match &mut self {
+            Self::Events(events) => events.shared_mut().only_for = target,
+            Self::Rows(rows) => rows.only_for = target,
+            Self::Control(_) => {}
+        }
+        self
+    }
+
+    /// The number of the replay that has made it.
+    pub fn replay(&self) -> Option<u64> {
+        self.only_for()?.strip_prefix(crate::REPLAY)?.parse().ok()
+    }
+
     /// Whether a `from` names its topic, or else the captured table that it is of.
     pub fn is_among(&self, from: &[String], topic: &str) -> bool {
         let is_named = |name: &str| from.iter().any(|pattern| crate::options::fits(pattern, name));

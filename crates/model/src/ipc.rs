@@ -15,7 +15,7 @@ use arrow_ipc::reader::StreamDecoder;
 use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow_schema::{ArrowError, Field, Schema};
 
-use crate::{EventBatch, Hosts, Malformed, Rows, TableSchema};
+use crate::{Arrays, EventBatch, Hosts, Malformed, Rows, TableSchema};
 
 const SCHEMA_KEY: &str = "millrace.schema";
 const HOST_KEY: &str = "millrace.host";
@@ -82,14 +82,11 @@ impl Rows {
 
         let (columns, system) =
             batch.columns().split_at_checked(schema.columns.len()).ok_or_else(|| missing("columns"))?;
-        if columns.iter().zip(&schema.columns).any(|(array, column)| *array.data_type() != column.kind.arrow()) {
-            return Err(missing("the types of its schema"));
-        }
         let hosts = match metadata.get(HOST_KEY) {
             Some(host) => Some(Hosts::One(host.clone())),
             None => system.get(3).and_then(|array| array.as_string_opt().cloned()).map(Hosts::Each),
         };
-        Ok(Self {
+        let arrays = Arrays {
             columns: columns.to_vec(),
             times: system
                 .first()
@@ -99,10 +96,9 @@ impl Rows {
             ops: system.get(2).and_then(|array| array.as_primitive_opt().cloned()).ok_or_else(|| missing("`_op`"))?,
             hosts: hosts.ok_or_else(|| missing("`_host`"))?,
             unchanged: system.last().and_then(|array| array.as_binary_opt().cloned()),
-            is_snapshot: metadata.contains_key(SNAPSHOT_KEY),
-            only_for: metadata.get(FOR_KEY).cloned(),
-            schema: Arc::new(schema),
-        })
+        };
+        let (is_snapshot, only_for) = (metadata.contains_key(SNAPSHOT_KEY), metadata.get(FOR_KEY).cloned());
+        Ok(Self { is_snapshot, only_for, ..Self::new(Arc::new(schema), arrays)? })
     }
 }
 

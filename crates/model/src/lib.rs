@@ -19,7 +19,7 @@ pub use ledger::Counts;
 pub use namespace::Namespace;
 pub use packer::Packer;
 pub use row::Row;
-pub use rows::{ColumnView, Hosts, Op, Rows, Value};
+pub use rows::{Arrays, ColumnView, Hosts, Op, Rows, Value};
 pub use rows_builder::RowsBuilder;
 pub use schema::{Column, ColumnType, Form, OPEN_COLUMNS, TableSchema};
 
@@ -48,6 +48,9 @@ pub const NOTICES: &str = "_notices";
 
 /// The topic through which a capture is asked for a snapshot.
 pub const REQUESTS: &str = "_requests";
+
+/// What the rows of a replay are only for, before its number. No stage has such a name.
+pub const REPLAY: &str = "replay:";
 
 /// A hash that is the same on every machine and in every release.
 pub fn digest(bytes: impl AsRef<[u8]>) -> u64 {

@@ -64,6 +64,12 @@ impl Namespace {
         self.0[4].parse().unwrap_or(0)
     }
 
+    pub fn in_version(&self, version: u32) -> Self {
+        let mut parts = self.0.clone();
+        parts[4] = version.to_string();
+        Self(parts)
+    }
+
     /// As DBus's router names it for a tenant, with a version that is so much higher.
     pub fn for_tenant(&self, tenant: &str, later: u32) -> Self {
         let mut parts = self.0.clone();

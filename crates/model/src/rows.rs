@@ -8,7 +8,7 @@ use arrow_array::{
     TimestampMicrosecondArray, UInt8Array,
 };
 
-use crate::{ColumnType, Row, RowsBuilder, TableSchema};
+use crate::{ColumnType, Malformed, Row, RowsBuilder, TableSchema};
 
 /// What happened to a row. The value is its letter in UMS.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -71,7 +71,32 @@ pub struct Rows {
     pub only_for: Option<String>,
 }
 
+/// What [`Rows`] are made of.
+#[derive(Debug, Clone)]
+pub struct Arrays {
+    pub columns: Vec<ArrayRef>,
+    pub times: TimestampMicrosecondArray,
+    pub seqs: Int64Array,
+    pub ops: UInt8Array,
+    pub hosts: Hosts,
+    pub unchanged: Option<BinaryArray>,
+}
+
 impl Rows {
+    pub fn new(schema: Arc<TableSchema>, arrays: Arrays) -> Result<Self, Malformed> {
+        let Arrays { columns, times, seqs, ops, hosts, unchanged } = arrays;
+        let types = columns.iter().map(|array| array.data_type().clone());
+        if !types.eq(schema.columns.iter().map(|column| column.kind.arrow())) {
+            return Err(Malformed("rows lack the types of their schema".to_owned()));
+        }
+        Ok(Self { schema, columns, times, seqs, ops, hosts, unchanged, is_snapshot: false, only_for: None })
+    }
+
+    pub fn arrays(&self) -> Arrays {
+        let Self { columns, times, seqs, ops, hosts, unchanged, .. } = self.clone();
+        Arrays { columns, times, seqs, ops, hosts, unchanged }
+    }
+
     pub fn schema(&self) -> &Arc<TableSchema> {
         &self.schema
     }

@@ -52,7 +52,7 @@ impl ColumnType {
         matches!(self, Self::String | Self::Decimal | Self::Json)
     }
 
-    pub(crate) fn arrow(self) -> DataType {
+    pub fn arrow(self) -> DataType {
         match self {
             // Arrow's decimals have one scale for the column, and a log's have one each.
             Self::String | Self::Decimal | Self::Json => DataType::Utf8,

@@ -26,11 +26,12 @@ pub use crate::problem::{Problem, Problems, Severity};
 pub use crate::secrets::{Secrets, is_secret};
 
 /// The sections that hold names, each with its options.
-pub const SECTIONS: [&str; 11] = [
+pub const SECTIONS: [&str; 12] = [
     "topics",
     "sources",
     "changes",
     "tables",
+    "flows",
     "tenants",
     "tenant_masks",
     "alerts",
@@ -39,8 +40,6 @@ pub const SECTIONS: [&str; 11] = [
     "channels",
     "sinks",
 ];
-/// Reserved, so that a file written for a later release is refused with the true cause.
-const LATER: [&str; 1] = ["flows"];
 const NAME_LEN_MAX: usize = 200;
 
 /// A name with its options, such as a topic, a source or an alert.
@@ -60,6 +59,10 @@ impl Entry {
     /// Options that stand alone, outside any pipeline.
     pub fn unnamed(node: Node) -> Self {
         Self { name: String::new(), place: node.place, node }
+    }
+
+    pub fn named(name: &str, node: Node) -> Self {
+        Self { name: name.to_owned(), ..Self::unnamed(node) }
     }
 
     /// Reads all its options as one value.
@@ -104,6 +107,7 @@ pub struct Pipeline {
     pub sources: Vec<Entry>,
     pub changes: Vec<Entry>,
     pub tables: Vec<Entry>,
+    pub flows: Vec<Entry>,
     pub tenants: Vec<Entry>,
     pub tenant_masks: Vec<Entry>,
     pub alerts: Vec<Entry>,
@@ -121,6 +125,7 @@ impl Pipeline {
             "sources" => &self.sources,
             "changes" => &self.changes,
             "tables" => &self.tables,
+            "flows" => &self.flows,
             "tenants" => &self.tenants,
             "tenant_masks" => &self.tenant_masks,
             "alerts" => &self.alerts,
@@ -138,6 +143,7 @@ impl Pipeline {
             "sources" => &mut self.sources,
             "changes" => &mut self.changes,
             "tables" => &mut self.tables,
+            "flows" => &mut self.flows,
             "tenants" => &mut self.tenants,
             "tenant_masks" => &mut self.tenant_masks,
             "alerts" => &mut self.alerts,
@@ -202,8 +208,6 @@ impl Pipeline {
                     }
                     pipeline.server = (!rest.is_empty()).then_some(Entry { node: rest, ..section });
                 }
-                name if LATER.contains(&name) => problems
-                    .push(Problem::at(section.place, format!("this release of Millrace does not support `{name}`"))),
                 name => {
                     let known =
                         SECTIONS.into_iter().chain(["data_dir", "disk", "server", "cluster", "enrol", "health"]);

@@ -1,4 +1,4 @@
-//! Reading the scripts that `lua` interceptors, steps and masks name.
+//! Reading the scripts that `lua` interceptors, steps, masks and functions name.
 //!
 //! A script's text becomes the option `code`, so nothing below reads a file, and a reload sees an edited script as
 //! a changed stage.
@@ -22,7 +22,7 @@ pub fn load(node: &mut Node, base: &Path, problems: &mut Problems) {
                     ("interceptors" | "steps", Kind::Map(item)) if item.len() == 1 && item[0].0.text() == "lua" => {
                         problems.keep(fill(value, base));
                     }
-                    ("mask", Kind::Map(_)) => fill_masks(value, base, problems),
+                    ("mask" | "functions", Kind::Map(_)) => fill_named(value, base, problems),
                     _ => load(value, base, problems),
                 }
             }
@@ -31,12 +31,12 @@ pub fn load(node: &mut Node, base: &Path, problems: &mut Problems) {
     }
 }
 
-/// They lie under the names of columns, and perhaps of tables.
-fn fill_masks(node: &mut Node, base: &Path, problems: &mut Problems) {
+/// They lie under the names of functions or columns, and perhaps of tables.
+fn fill_named(node: &mut Node, base: &Path, problems: &mut Problems) {
     let Kind::Map(pairs) = &mut node.kind else { return };
     for (_, value) in pairs {
         problems.keep(fill(value, base));
-        fill_masks(value, base, problems);
+        fill_named(value, base, problems);
     }
 }
 

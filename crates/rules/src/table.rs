@@ -23,7 +23,7 @@ pub struct RulesConfig {
     /// columns of all.
     groups: Vec<GroupConfig>,
     /// The column that gives each row its time. Default: the event's time.
-    time: Option<String>,
+    pub time: Option<String>,
     /// The zone of times that are written without one. Default: the source's, else the machine's.
     zone: Option<Zone>,
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use millrace_model::{Batch, DEAD, Event, EventsBuilder, Malformed, Millis, Origin, Shared, UNKNOWN};
+use millrace_codecs::{Encoder, Room};
+use millrace_model::{Batch, DEAD, Event, EventsBuilder, Malformed, Millis, Origin, Rows, Shared, UNKNOWN};
 use millrace_topics::Packed;
 
 pub(crate) const PREFIX: &str = "dead.";
@@ -54,6 +55,14 @@ impl<'a> DeadLetters<'a> {
             first.as_deref().map(|first| ("dead.origin", first)).into_iter().chain(target.map(|target| (FOR, target)));
         let headers = event.own_headers().chain(headers).chain(more);
         self.builder.push_full(event.body, event.time, event.key, headers);
+    }
+
+    /// A row is kept as JSON, for a person to read.
+    pub fn push_row(&mut self, rows: &Rows, row: usize, reason: &str) {
+        let (mut json, mut event) = (Vec::new(), EventsBuilder::default());
+        Encoder::default().encode(&Batch::Rows(rows.slice(row, 1)), self.origin, Room::ALL, &mut json);
+        event.push(json.trim_ascii_end(), rows.times()[row] / 1000);
+        event.finish(Arc::default()).iter().for_each(|event| self.push(&event, 0, None, reason));
     }
 
     /// The same for a stage with masks: the letter says where the event or the row is, and holds nothing of it.

@@ -58,11 +58,7 @@ impl Engine {
     /// Switches to another plan. Stages that it leaves unchanged go on undisturbed. If it is refused, the old plan
     /// goes on.
     pub fn apply(&mut self, plan: Plan) -> Result<(), StoreError> {
-        let mut made = self.made();
-        for topic in self.world.store.report()?.topics.into_iter().filter(|topic| !topic.is_table) {
-            made.by_clients.extend(topic.by_client.then(|| (topic.name.clone(), topic.partitions.len() as u32)));
-            made.by_sources.extend((topic.items > 0).then_some(topic.name));
-        }
+        let made = self.made().with(&self.world.store.report()?);
         let plan = plan.with_topics(&made).map_err(StoreError::Refused)?;
         let is_same = |task: &Running, stage: &Stage| {
             (&stage.name, &stage.fingerprint) == (&task.stage().name, &task.stage().fingerprint)
@@ -239,7 +235,7 @@ impl Engine {
     }
 
     pub fn progress(&mut self) -> Result<Progress, StoreError> {
-        let (mut progress, now) = (self.own_progress()?, self.world.clock.now());
+        let (mut progress, now) = (self.own_progress(true)?, self.world.clock.now());
         if let Some(cluster) = self.world.live.cluster().filter(|_| progress.drained) {
             progress.drained = cluster.beat() >= *self.shipped_at.get_or_insert(now);
             let is_stuck =
@@ -249,15 +245,15 @@ impl Engine {
         Ok(progress)
     }
 
-    /// Of the stages that belong to this host.
-    fn own_progress(&self) -> Result<Progress, StoreError> {
+    /// Of the stages that belong to this host. `will_end` is whether the sources are on their way to their end.
+    fn own_progress(&self, will_end: bool) -> Result<Progress, StoreError> {
         let tasks = || self.tasks.iter().filter(|task| task.seat().is_none());
         // Health first: whatever a finished source wrote is then in the report.
         let health: Vec<(bool, Health)> =
             tasks().map(|task| (task.stage().is_source(), task.monitor().health())).collect();
         let report = self.world.store.report()?;
         let now = self.world.clock.now();
-        let mut progress = Progress { drained: true, stuck: true, ..Progress::default() };
+        let (mut progress, mut is_held) = (Progress { drained: true, stuck: true, ..Progress::default() }, false);
         for ((is_source, health), task) in health.iter().zip(tasks()) {
             let ledger = report.stage(&health.stage).cloned().unwrap_or_default();
             let unread = report
@@ -268,8 +264,16 @@ impl Engine {
                 progress.taken += ledger.counts.taken;
                 progress.unread_bytes += health.gauges.get(Monitor::UNREAD_BYTES).unwrap_or(&0);
             }
-            let unsettled = health.unsettled || task.monitor().health().unsettled;
-            if !health.started || unsettled || health.failing.is_some() || unread || (*is_source && !health.finished) {
+            let later = task.monitor().health();
+            let unsettled = health.unsettled || later.unsettled;
+            if (health.awaits_end || later.awaits_end) && later.failing.is_none() && later.waiting.is_none() {
+                is_held = true;
+            } else if !health.started
+                || unsettled
+                || health.failing.is_some()
+                || unread
+                || (*is_source && !health.finished)
+            {
                 progress.drained = false;
                 progress.stuck &= health
                     .failing
@@ -280,6 +284,7 @@ impl Engine {
         }
         progress.pending = pending(&report);
         progress.stuck &= !progress.drained;
+        progress.drained &= !(is_held && will_end);
         Ok(progress)
     }
 
@@ -293,7 +298,7 @@ impl Engine {
         let volatile = self.plan.layout.topics.values().any(|topic| topic.store == StoreKind::Memory);
         let deadline = Instant::now() + if volatile { DRAIN_MEMORY } else { DRAIN };
         while Instant::now() < deadline
-            && self.own_progress().is_ok_and(|progress| !progress.drained && !progress.stuck)
+            && self.own_progress(false).is_ok_and(|progress| !progress.drained && !progress.stuck)
         {
             std::thread::sleep(Duration::from_millis(10));
         }

@@ -71,6 +71,9 @@ pub struct Health {
     /// It has read all its input, and still has work in hand.
     #[serde(default)]
     pub unsettled: bool,
+    /// It has read all its input, and holds some of it until more comes or the sources end.
+    #[serde(default)]
+    pub awaits_end: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub alarms: Vec<Alarm>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -128,6 +131,10 @@ impl Monitor {
     /// A run that should end waits while this is set.
     pub fn set_unsettled(&self, unsettled: bool) {
         self.0.lock().unsettled = unsettled;
+    }
+
+    pub fn set_awaits_end(&self, awaits: bool) {
+        self.0.lock().awaits_end = awaits;
     }
 
     pub fn notice(&self, subject: &str, message: &str) {

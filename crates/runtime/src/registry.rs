@@ -40,6 +40,7 @@ parts!(A);
 parts!(A B);
 parts!(A B C);
 parts!(A B C D);
+parts!(A B C D E);
 
 pub trait SourceType {
     const NAME: &str;

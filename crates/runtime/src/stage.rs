@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use crate::capture::Captured;
 use crate::cluster::LEFT_OPEN;
 use crate::control::Admin;
+use crate::vault::VaultPlan;
 use crate::{Beats, Effects, Intake, Labels, Live, Monitor};
 
 /// A sink starts on no more events after this long in one `write`, so that its progress is committed and a stop is
@@ -44,6 +45,8 @@ pub struct Context {
     pub generation: Option<u64>,
     /// Read what there is now, and finish.
     pub once: bool,
+    /// It runs in a [`crate::Rehearsal`], and nothing of it is stored.
+    pub is_rehearsal: bool,
     pub fs: Arc<dyn Fs>,
     pub clock: Arc<dyn Clock>,
     /// Makes the runtime call the task again soon.
@@ -65,6 +68,12 @@ impl Context {
     pub fn leave_open(&self, file: &[u8]) -> Result<(), Failure> {
         let name = format!("{LEFT_OPEN}{}/{:016x}", self.stage, millrace_model::digest(file));
         self.live.cluster().map_or(Ok(()), |cluster| cluster.post(&name, file))
+    }
+
+    /// Whether the stages that these beats are of will never have more. In a cluster, some host always may.
+    pub fn has_ended(&self, beats: &Beats) -> bool {
+        let is_closed = self.generation.is_none() && (self.once || !beats.0.is_empty());
+        is_closed && beats.0.iter().all(|(_, beat)| *beat == Millis::MAX)
     }
 
     /// For a stage that watches the others.
@@ -214,6 +223,16 @@ pub trait ProcessorPlan: Send + Sync {
 
     /// Its task has failed or found no room, and will be tried again.
     fn is_held_up(&self, _cause: &str) {}
+
+    /// How far the time of a row in this topic can lie from that of an input which it is made of, if there is a limit.
+    fn reach(&self, _topic: &str) -> Option<Millis> {
+        None
+    }
+
+    /// By how much the inputs' times must have passed a row's for it to be certain.
+    fn delay(&self) -> Millis {
+        0
+    }
 }
 
 /// What a sink did with a batch.
@@ -244,6 +263,17 @@ pub trait Sink: Send {
     /// `origin` is where the batch lies in the topic that the sink reads.
     fn write(&mut self, batch: &Batch, origin: Origin) -> Result<Written, Failure>;
 
+    /// Whether it is offered the rows of replays too.
+    fn takes_replays(&self) -> bool {
+        false
+    }
+
+    /// Whether what it has taken is still only in memory, so that its position must stay where it is. Called before
+    /// each `prepare`. With `must_end`, it holds on to nothing.
+    fn holds(&mut self, _must_end: bool) -> Result<bool, Failure> {
+        Ok(false)
+    }
+
     /// Makes what was written durable, and puts into `txn` the state that recovery will need. Also called every
     /// second while there is no input.
     fn prepare(&mut self, txn: &mut Txn) -> Result<(), Failure>;
@@ -271,6 +301,14 @@ pub trait SinkPlan: Send + Sync {
     /// Ends a file that was given to [`Context::leave_open`]. Returns false if it is not on this machine, or still in use.
     fn finish_left(&self, _context: &Context, _file: &[u8]) -> Result<bool, Failure> {
         Ok(false)
+    }
+
+    /// Tells it its topics, each with the tables in it if it holds a database's.
+    fn reads(&self, _topics: Vec<(String, Option<Captured>)>) {}
+
+    /// Set if it is an archive.
+    fn vault(&self) -> Option<Arc<dyn VaultPlan>> {
+        None
     }
 
     /// The file that is its alone, or else an empty path; and an example of each other name that it may create.

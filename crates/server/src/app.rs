@@ -9,6 +9,8 @@ use millrace_catalog::{Book, Catalog, Entry};
 use millrace_model::TableSchema;
 use millrace_runtime::control::Admin;
 use millrace_runtime::{Engine, Live, Registry};
+use millrace_sql::History;
+use millrace_sql::replay::Replayer;
 use parking_lot::{Mutex, RwLock};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -63,6 +65,9 @@ pub struct App {
     pub desk: Desk,
     pub catalog: Arc<OnceLock<Catalog>>,
     pub running: OnceLock<Running>,
+    /// The topics of a folder in which nothing runs, if a command has opened them.
+    pub lent: OnceLock<Admin>,
+    replayer: Mutex<Option<Arc<Replayer>>>,
     pub deployment: OnceLock<Deployment>,
     pub settings: RwLock<Settings>,
     pub throttle: Throttle,
@@ -102,7 +107,22 @@ impl App {
     pub fn new(registry: Registry, desk: Desk, catalog: Arc<OnceLock<Catalog>>) -> Self {
         let (running, deployment, settings, throttle, bookkeeper, accounts) = Default::default();
         let (streams, trials) = (Semaphore::new(STREAMS_MAX).into(), Semaphore::new(TRIALS_MAX).into());
-        Self { registry, desk, catalog, running, deployment, settings, throttle, bookkeeper, accounts, streams, trials }
+        let (lent, replayer) = Default::default();
+        Self {
+            registry,
+            desk,
+            catalog,
+            running,
+            lent,
+            replayer,
+            deployment,
+            settings,
+            throttle,
+            bookkeeper,
+            accounts,
+            streams,
+            trials,
+        }
     }
 
     pub fn catalog(&self) -> Result<&Catalog> {
@@ -113,6 +133,26 @@ impl App {
 
     pub fn running(&self) -> Result<&Running> {
         self.running.get().ok_or_else(|| ApiError::unavailable("no pipeline is running"))
+    }
+
+    /// The tables as they are now. It blocks.
+    pub fn history(&self) -> Result<History> {
+        let Some(admin) = self.lent.get() else {
+            let (running, plan) = (self.running()?, self.running()?.engine.lock().plan().clone());
+            return Ok(History::new(running.admin.clone(), plan)?);
+        };
+        let merged = (*self.deployment()?.book()).clone().merge(&self.registry, |_| false).map_err(ApiError::flawed)?;
+        Ok(History::new(
+            admin.clone(),
+            merged.plan.with_topics_of(&admin.store().report()?).map_err(ApiError::conflict)?,
+        )?)
+    }
+
+    pub fn replayer(&self) -> Result<Arc<Replayer>> {
+        let (admin, mut slot) =
+            (self.lent.get().map_or_else(|| self.running().map(|own| &own.admin), Ok)?, self.replayer.lock());
+        let replayer = slot.clone().map_or_else(|| Replayer::open(&admin.folder()), Ok)?;
+        Ok(slot.insert(replayer).clone())
     }
 
     pub fn deployment(&self) -> Result<&Deployment> {

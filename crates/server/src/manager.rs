@@ -10,6 +10,7 @@ use axum::http::{Request, header};
 use millrace_alerts::Desk;
 use millrace_catalog::{Catalog, Role, User};
 use millrace_pipeline::Pipeline;
+use millrace_runtime::control::Admin;
 use millrace_runtime::stage::Failure;
 use millrace_runtime::{Engine, Registry, World};
 use millrace_topics::StoreError;
@@ -59,6 +60,11 @@ impl Manager {
         let deployment = Deployment::offline(&self.app, file, folder).map_err(refused)?;
         self.app.deployment.get_or_init(|| deployment);
         Ok(())
+    }
+
+    /// Lets queries and replays read the topics of a folder in which nothing runs.
+    pub fn lend(&self, admin: Admin) {
+        self.app.lent.get_or_init(|| admin);
     }
 
     /// Takes the file's `server`, and finds the catalog.

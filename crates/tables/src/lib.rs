@@ -43,6 +43,8 @@ pub struct Table {
     pub envelope: Option<Envelope>,
     /// With the schema of its rows before that.
     masker: Option<(Masker, Arc<TableSchema>)>,
+    /// Its rows have the times of their events.
+    has_event_time: bool,
     renamed_from: Option<String>,
     namespace: Option<String>,
 }
@@ -80,8 +82,9 @@ impl TableType for Table {
     type Table = Self;
 
     fn table(name: &str, renamed_from: Option<&str>, (rules, naming): Self::Options) -> Result<Self, Invalid> {
-        let rules = Rules::compile(&rules)?;
+        let (has_event_time, rules) = (rules.time.is_none() && naming.envelope.is_none(), Rules::compile(&rules)?);
         let mut table = Self {
+            has_event_time,
             masker: None,
             name: name.to_owned(),
             rules,

@@ -47,6 +47,10 @@ struct Tables {
 }
 
 impl ProcessorPlan for TablesPlan {
+    fn reach(&self, topic: &str) -> Option<Millis> {
+        self.tables.iter().find(|table| table.name == topic).filter(|table| table.has_event_time).map(|_| 0)
+    }
+
     fn open(&self, context: Context, state: State) -> Result<Box<dyn Processor>, Failure> {
         let (mut tables, mut new_versions, mut unmatched) = (Vec::new(), Vec::new(), Vec::new());
         for (position, table) in self.tables.iter().enumerate() {

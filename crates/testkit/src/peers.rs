@@ -27,6 +27,7 @@ const ZOOKEEPER: [&str; 3] = [
     "io.dropwizard.metrics:metrics-core:4.2.40",
     "org.xerial.snappy:snappy-java:1.1.10.12",
 ];
+pub const SPARK: &str = "pyspark==4.3.0";
 const PYTHON: [&str; 3] = ["facebook-scribe-py3==0.1.1", "thrift==0.25.0", "pylogbeat==2.1.0"];
 pub(crate) const NOBODY: u32 = 65534;
 
@@ -171,19 +172,34 @@ pub fn zookeeper(home: &Path, port: u16) -> Option<Command> {
     Some(java)
 }
 
-/// Python with the Scribe and Beats clients, running this program.
-pub fn python(program: &str) -> Option<Command> {
+pub(crate) fn python_with(name: &str, packages: &[&str], program: &str) -> Option<Command> {
     let (_, mut system) = (are_wanted()?, tool("python3")?);
-    let folder = cached("python", &PYTHON, |folder| {
+    let folder = cached(name, packages, |folder| {
         succeed(system.args(["-m", "venv", "--clear"]).arg(folder.join("venv")));
         succeed(
             Command::new(folder.join("venv/bin/pip"))
                 .args(["install", "-q", "--disable-pip-version-check"])
-                .args(PYTHON),
+                .args(packages),
         );
     });
     let mut python = Command::new(folder.join("venv/bin/python"));
-    python.args(["-c", program]);
+    python.args(["-c", program]).env("PYSPARK_PYTHON", folder.join("venv/bin/python"));
+    Some(python)
+}
+
+/// Python with the Scribe and Beats clients, running this program.
+pub fn python(program: &str) -> Option<Command> {
+    python_with("python", &PYTHON, program)
+}
+
+/// Python running this program, in which `spark` is a session of Apache Spark on this machine alone.
+pub fn spark(program: &str) -> Option<Command> {
+    let session = "from pyspark.sql import SparkSession
+spark = (SparkSession.builder.master('local[*]').config('spark.ui.enabled', False).config('spark.log.level', 'ERROR')
+    .config('spark.ui.showConsoleProgress', False).config('spark.driver.host', '127.0.0.1')
+    .config('spark.sql.shuffle.partitions', 2).config('spark.sql.session.timeZone', 'UTC').getOrCreate())";
+    let mut python = python_with("spark", &[SPARK], &format!("{session}\n{program}"))?;
+    python.env("SPARK_LOCAL_IP", "127.0.0.1");
     Some(python)
 }
 

@@ -3,6 +3,7 @@
 mod alerts;
 mod capture;
 mod cluster;
+mod flow;
 mod hop;
 mod input;
 mod kafka;
@@ -125,6 +126,9 @@ pub fn run(options: &Options, binary: &Path) -> Result<()> {
     }
     if wanted(&Workload::Cluster) && kafka::can_run() {
         cluster::run(binary, options, scratch.path())?;
+    }
+    if wanted(&Workload::Flow) {
+        flow::run(binary, options, scratch.path())?;
     }
     if wanted(&Workload::Capture) {
         capture::run(binary, options, scratch.path())?;

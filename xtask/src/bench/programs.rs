@@ -39,6 +39,8 @@ pub enum Workload {
     Cluster,
     /// MySQL's binary log to a file, beside Debezium's embedded engine; and one large transaction
     Capture,
+    /// A count by key and minute, beside Spark Structured Streaming; and the same ten times as long
+    Flow,
 }
 
 impl Workload {

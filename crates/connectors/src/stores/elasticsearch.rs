@@ -6,11 +6,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use millrace_codecs::time::Zone;
 use millrace_codecs::{Encoder, Item, Room, Template, json};
-use millrace_model::options::Invalid;
-use millrace_model::{Batch, Origin};
+use millrace_model::options::{Invalid, List};
+use millrace_model::{Batch, Op, Origin};
 use millrace_runtime::output::{count_replaced, on_this_machine};
 use millrace_runtime::paths::PathTime;
 use millrace_runtime::stage::{Checkpoint, Content, Context, Failure, Sink, SinkPlan, State, Txn, Written};
+use millrace_runtime::writing::{Deletes, WriteMode, WriteOptions};
 use millrace_runtime::{BalanceOptions, SinkType};
 use reqwest::{Method, StatusCode};
 use schemars::JsonSchema;
@@ -19,6 +20,7 @@ use serde_json::Value;
 
 use super::document::{Document, write_row};
 use super::identified;
+use super::keyed::Keyed;
 use super::rest::{Call, REQUEST_BYTES, Rest, RestOptions, Sent, Servers};
 
 /// The kinds of refusal with status 400 that are about the index, and not about the document.
@@ -50,6 +52,13 @@ pub struct ElasticsearchOptions {
     /// Adds `_time`, `_host`, `_op` and `_seq` to a table's rows.
     #[serde(default)]
     system_columns: bool,
+    /// `merge` keeps one document for each key of a table. Default: `append`, which adds one for each row.
+    mode: Option<WriteMode>,
+    /// The columns to merge by. Default: the key of a captured table.
+    #[serde(default)]
+    key: List<String>,
+    /// What a merge makes of a delete. Default: `real`.
+    deletes: Option<Deletes>,
 }
 
 pub struct Elasticsearch(ElasticsearchOptions, Arc<Servers>);
@@ -75,6 +84,15 @@ impl SinkType for Elasticsearch {
             }
             _ if own.system_columns && !has(Content::Rows) => {
                 Some(("system_columns", "`system_columns` is for a table"))
+            }
+            _ if own.mode != Some(WriteMode::Merge) && (!own.key.is_empty() || own.deletes.is_some()) => {
+                Some(("mode", "`key` and `deletes` are for `mode: merge`"))
+            }
+            _ if own.mode == Some(WriteMode::Merge) && has(Content::Events) => {
+                Some(("mode", "only a table can be merged"))
+            }
+            _ if own.mode == Some(WriteMode::Merge) && own.index.example(0, "x") != own.index.example(1 << 40, "y") => {
+                Some(("index", "a key must stay in one index, so a merge has no escapes"))
             }
             _ => None,
         };
@@ -105,7 +123,11 @@ impl SinkPlan for Elasticsearch {
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(pipeline.chain([("filter_path", "items.*.status,items.*.error")]))
             .finish();
-        Ok(Box::new(Indexing(Rest::open(self.1.clone())?, Bulk { options, encoder, query, context, has_types: None })))
+        let (mode, key, deletes) = (options.mode, options.key.clone(), options.deletes);
+        let keyed = (mode == Some(WriteMode::Merge))
+            .then(|| Keyed(WriteOptions { mode, key, deletes, ..WriteOptions::default() }));
+        let bulk = Bulk { options, encoder, query, context, keyed, has_types: None };
+        Ok(Box::new(Indexing(Rest::open(self.1.clone())?, bulk)))
     }
 }
 
@@ -116,6 +138,7 @@ struct Bulk {
     encoder: Encoder,
     query: String,
     context: Context,
+    keyed: Option<Keyed>,
     /// Known once a server has been asked.
     has_types: Option<bool>,
 }
@@ -127,6 +150,7 @@ struct Results {
 
 #[derive(Deserialize)]
 struct Created {
+    #[serde(alias = "index", alias = "delete")]
     create: Outcome,
 }
 
@@ -175,17 +199,26 @@ impl Bulk {
                 .map_err(|header| format!("its index needs the header `{header}`, which is missing or empty"))
         };
         let index = Some(fill(&mut self.options.index)?.to_lowercase()).filter(|index| is_index(index));
-        out.extend_from_slice(br#"{"create":{"_index":"#);
+        let id = match (&self.keyed, item) {
+            (Some(keyed), Item::Row(rows, row)) => {
+                let (verb, version) = (if keyed.is_delete(rows, *row) { "delete" } else { "index" }, rows.seqs()[*row]);
+                out.extend(format!(r#"{{"{verb}":{{"version_type":"external","version":{version},"_index":"#).bytes());
+                &keyed.id(rows, *row)?
+            }
+            _ => (out.extend_from_slice(br#"{"create":{"_index":"#), id).1,
+        };
         json::write_string(out, &index.ok_or_else(|| format!("its headers give no index: {NO_INDEX}"))?);
         if has_types {
             out.extend_from_slice(br#","_type":"#);
             json::write_string(out, &self.options.mapping_type.as_mut().map_or(Ok("doc".to_owned()), fill)?);
         }
-        [r#","_id":""#, id, "\"}}\n"].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+        out.extend_from_slice(br#","_id":"#);
+        json::write_string(out, id);
+        out.extend_from_slice(b"}}\n");
         Ok(())
     }
 
-    /// The request's body, and for each event in turn why it is not in there.
+    /// The request's body, and for each event in turn why it is not in there; nothing, for one that is not needed.
     fn encode(&mut self, piece: &Batch, origin: Origin, has_types: bool) -> (Vec<u8>, Vec<Option<String>>) {
         let (mut body, mut rows, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
         if let Batch::Rows(_) = piece {
@@ -194,9 +227,19 @@ impl Bulk {
         let mut rows = rows.split(|byte| *byte == b'\n');
         for (item, id) in identified(piece, origin) {
             let (start, row) = (body.len(), rows.next().unwrap_or_default());
+            if matches!(item, Item::Row(rows, at) if self.keyed.is_some() && rows.op(at) == Op::Before) {
+                left_out.push(Some(String::new()));
+                continue;
+            }
             let written = self.action(&mut body, (&item, &id), has_types).and_then(|()| {
                 match item {
-                    Item::Row(..) => write_row(&mut body, row, item.time()),
+                    Item::Row(rows, at) if self.keyed.as_ref().is_some_and(|own| own.is_delete(rows, at)) => {
+                        return Ok(());
+                    }
+                    Item::Row(rows, at) => {
+                        write_row(&mut body, row, item.time());
+                        self.keyed.iter().for_each(|own| own.mark(rows, at, &mut body));
+                    }
                     Item::Event(event) => {
                         self.encoder.replaced +=
                             u64::from(self.options.document.unwrap_or_default().write(&mut body, &event)?)
@@ -238,7 +281,7 @@ impl Bulk {
             let Created { create: Outcome { status, error } } = match why {
                 None => results.next().ok_or("a result is missing")?,
                 Some(why) => {
-                    written.rejected.push((written.taken, why));
+                    written.rejected.extend((!why.is_empty()).then_some((written.taken, why)));
                     written.taken += 1;
                     continue;
                 }
@@ -250,8 +293,12 @@ impl Bulk {
             let is_about_index =
                 || ABOUT_THE_INDEX.contains(&kind) || REASONS.iter().any(|start| reason.starts_with(start));
             match status {
-                // The id is ours, so it is this very event.
+                // The id is ours, so it is this very event, or a later state of its key.
                 200..300 | 409 => {}
+                404 if self.keyed.is_some()
+                    && (error.is_null()
+                        || kind == "index_not_found_exception"
+                            && matches!(piece, Batch::Rows(rows) if rows.op(written.taken) == Op::Delete)) => {}
                 400 | 500 if is_from_pipeline => written.rejected.push((written.taken, why())),
                 400 | 413 if !is_about_index() => written.rejected.push((written.taken, why())),
                 _ => return Ok(Sent::Written(Written { failure: Some(why().into()), ..written })),
@@ -264,6 +311,13 @@ impl Bulk {
 
 impl Sink for Indexing {
     fn write(&mut self, batch: &Batch, origin: Origin) -> Result<Written, Failure> {
+        if let (Some(keyed), Batch::Rows(rows)) = (&self.1.keyed, batch) {
+            keyed.0.key_for(rows.schema())?;
+            if rows.ops().first() == Some(&(Op::Truncate as u8)) {
+                let index = self.1.options.index.example(0, "").to_lowercase();
+                return keyed.truncate(&mut self.0, &index, rows).map(|()| Written::taken(rows.len()));
+            }
+        }
         Ok(self.0.write((batch, origin), |rest, piece, origin| self.1.send(rest, piece, origin)))
     }
 

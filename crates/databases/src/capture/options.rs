@@ -11,11 +11,11 @@ const READERS_MAX: usize = 16;
 #[derive(Deserialize, JsonSchema)]
 pub struct EndpointOptions {
     /// The server, as `mysql://USER:PASSWORD@HOST:PORT` or `postgres://USER:PASSWORD@HOST:PORT/DATABASE`.
-    url: String,
+    pub url: String,
     /// The password as it is, in the place of one in `url`.
-    password: Option<String>,
+    pub password: Option<String>,
     /// Connects with TLS. Default: without.
-    tls: Option<TlsOptions>,
+    pub tls: Option<TlsOptions>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]

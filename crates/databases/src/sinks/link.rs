@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use millrace_runtime::lookup::Texts;
 use millrace_runtime::stage::Failure;
 use mysql_async::prelude::Queryable;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
-use sqlx::{AssertSqlSafe, Connection as _, PgConnection, Row as _, SqliteConnection};
+use sqlx::{AssertSqlSafe, Connection as _, PgConnection, SqliteConnection};
 
 use super::dialect::Dialect;
 use crate::capture::Endpoint;
@@ -67,28 +68,28 @@ fn is_about_a_row(state: &str) -> bool {
     ["21000", "22", "23", "54000", "P0001", "45000"].iter().any(|class| state.starts_with(class))
 }
 
+fn texts<R: sqlx::Row>(rows: &[R]) -> Vec<Texts>
+where
+    usize: sqlx::ColumnIndex<R>,
+    for<'r> Option<String>: sqlx::Decode<'r, R::Database>,
+{
+    rows.iter().map(|row| (0..row.len()).map(|at| row.try_get_unchecked(at).unwrap_or_default()).collect()).collect()
+}
+
 impl Connection {
-    async fn ask(&mut self, statement: String) -> Result<Vec<Vec<String>>, Failure> {
+    async fn ask(&mut self, statement: String) -> Result<Vec<Texts>, Failure> {
         let code =
             |error: &sqlx::Error| error.as_database_error().and_then(|own| own.code()).unwrap_or_default().into_owned();
         match self {
             Self::Postgres(own) => {
                 let rows = sqlx::raw_sql(AssertSqlSafe(statement)).fetch_all(own).await;
-                let rows = rows.map_err(|error| sort(is_about_a_row(&code(&error)), postgres::cause(&error)))?;
-                Ok(rows
-                    .iter()
-                    .map(|row| (0..row.len()).map(|at| row.try_get_unchecked(at).unwrap_or_default()).collect())
-                    .collect())
+                Ok(texts(&rows.map_err(|error| sort(is_about_a_row(&code(&error)), postgres::cause(&error)))?))
             }
             Self::Sqlite(own) => {
                 let rows = sqlx::raw_sql(AssertSqlSafe(statement)).fetch_all(own).await;
                 // Too large, against a constraint, or of the wrong type.
                 let is_value = |error| code(error).parse::<u32>().is_ok_and(|code| (18..=20).contains(&(code & 255)));
-                let rows = rows.as_ref().map_err(|error| sort(is_value(error), postgres::cause(error)))?;
-                Ok(rows
-                    .iter()
-                    .map(|row| (0..row.len()).map(|at| row.try_get_unchecked(at).unwrap_or_default()).collect())
-                    .collect())
+                Ok(texts(rows.as_ref().map_err(|error| sort(is_value(error), postgres::cause(error)))?))
             }
             Self::Mysql(own) => {
                 let rows = own.query::<mysql_async::Row, _>(statement).await.map_err(|error| {
@@ -143,7 +144,11 @@ impl Link {
 
     /// The rows of a query, with each value as text. Null is empty.
     pub fn ask<const N: usize>(&mut self, statement: impl Into<String>) -> Result<Vec<[String; N]>, Failure> {
-        let statement = statement.into();
+        let whole = |row: Texts| Vec::from_iter(row.into_iter().map(Option::unwrap_or_default)).try_into().ok();
+        Ok(self.select(statement.into())?.into_iter().filter_map(whole).collect())
+    }
+
+    pub fn select(&mut self, statement: String) -> Result<Vec<Texts>, Failure> {
         if statement.len() > self.statement_max {
             let why =
                 format!("its statement has {} bytes, and the server takes {}", statement.len(), self.statement_max);
@@ -152,7 +157,7 @@ impl Link {
         let asked = async { tokio::time::timeout(STATEMENT_TIME, self.connection.ask(statement)).await };
         let rows = millrace_net::runtime()?.block_on(asked).map_err(|_| format!("no answer within {STATEMENT_TIME:?}"));
         self.used = Instant::now();
-        Ok(rows??.into_iter().filter_map(|row| row.try_into().ok()).collect())
+        rows?
     }
 
     pub fn run(&mut self, statement: impl Into<String>) -> Result<(), Failure> {

@@ -1,8 +1,8 @@
 //! Sinks that write tables to PostgreSQL, MySQL and SQLite.
 
 mod append;
-mod dialect;
-mod link;
+pub mod dialect;
+pub mod link;
 mod merge;
 mod target;
 mod task;

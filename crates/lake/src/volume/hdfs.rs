@@ -2,14 +2,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use millrace_runtime::stage::Failure;
+use millrace_runtime::vault::Vault;
 use parking_lot::Mutex;
 
 use super::{Created, Record, Settled, Upload, Volume, VolumeKind};
 use crate::hadoop::Config;
-use crate::options::Hdfs;
+use crate::options::Hadoop;
 
 const COPY_CHUNK: usize = 4 << 20;
 /// The NameNode's answers about a path itself.
@@ -81,7 +83,7 @@ fn is_taken(error: &HdfsError) -> bool {
 impl Cluster {
     pub fn open(
         mut url: String,
-        own: &Hdfs,
+        own: &Hadoop,
         mut config: Config,
         is_relative: bool,
         timeout: Duration,
@@ -140,16 +142,59 @@ impl Cluster {
 
     /// HDFS keeps what was not synced, and this client cannot truncate. So a hidden copy takes the file's place.
     fn cut(&self, path: &str, id: u64, len: usize) -> Result<(), Failure> {
+        let reader = self.caller.run("read", path, self.client.read(path))?;
+        let chunk = |start| self.caller.run("read", path, reader.read_range(start, COPY_CHUNK.min(len - start)));
+        self.replace(path, id, (0..len).step_by(COPY_CHUNK).map(chunk))
+    }
+
+    fn replace(
+        &self,
+        path: &str,
+        id: u64,
+        chunks: impl Iterator<Item = Result<Bytes, Failure>>,
+    ) -> Result<(), Failure> {
         let (Self { client, caller, .. }, folder) = (self, &path[..path.rfind('/').map_or(0, |at| at + 1)]);
-        let (hidden, reader) = (format!("{folder}.millrace-{id:016x}"), caller.run("read", path, client.read(path))?);
+        let hidden = format!("{folder}.millrace-{id:016x}");
         let mut copy = caller.run("create", &hidden, client.create(&hidden, self.options.clone().overwrite(true)))?;
-        for start in (0..len).step_by(COPY_CHUNK) {
-            let chunk = caller.run("read", path, reader.read_range(start, COPY_CHUNK.min(len - start)))?;
-            caller.run("write", &hidden, copy.write_bytes(chunk))?;
+        for chunk in chunks {
+            caller.run("write", &hidden, copy.write_bytes(chunk?))?;
         }
         caller.run("sync", &hidden, copy.hsync())?;
         caller.run("close", &hidden, copy.close())?;
         caller.run("replace", path, client.rename(&hidden, path, true))
+    }
+
+    /// `None` if the path is not there.
+    fn find<T>(&self, path: &str, call: impl Future<Output = Result<T, HdfsError>>) -> Result<Option<T>, Failure> {
+        match self.caller.ask(call)? {
+            Err(HdfsError::FileNotFound(_)) => Ok(None),
+            found => found.map(Some).map_err(|error| self.caller.explain("read", path, error)),
+        }
+    }
+}
+
+impl Vault for Cluster {
+    fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, Failure> {
+        let found = self.find(folder, self.client.list_status(folder, false))?.unwrap_or_default();
+        Ok(found
+            .iter()
+            .map(|own| (own.path.rsplit('/').next().unwrap_or_default().to_owned(), own.length as u64))
+            .collect())
+    }
+
+    fn get(&self, path: &str) -> Result<Option<Bytes>, Failure> {
+        self.find(path, async {
+            let reader = self.client.read(path).await?;
+            reader.read_range(0, reader.file_length()).await
+        })
+    }
+
+    fn put(&self, path: &str, bytes: Vec<u8>) -> Result<(), Failure> {
+        self.replace(path, fastrand::u64(..), std::iter::once(Ok(bytes.into())))
+    }
+
+    fn delete(&self, path: &str) -> Result<(), Failure> {
+        self.caller.run("delete", path, self.client.delete(path, false)).map(drop)
     }
 }
 

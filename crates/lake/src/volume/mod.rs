@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::hdfs::Cluster;
 pub use self::local::Local;
-pub use self::s3::{Bucket, S3Access};
+pub use self::s3::{Bucket, Objects, S3Access};
 
 /// Stored by variant number, so new variants go last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,13 +4,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bytes::Bytes;
 use millrace_log::fs::{File, Open};
 use millrace_net::tls::{Connector, TlsOptions};
 use millrace_runtime::stage::{Context, Failure};
+use millrace_runtime::vault::Vault;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::client::{HttpClient, HttpConnector};
 use object_store::path::Path;
-use object_store::{ClientOptions, ObjectStoreExt, RetryConfig};
+use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
 
 use super::{Created, Local, Record, Settled, Volume, VolumeKind};
 use crate::hadoop::Config;
@@ -64,6 +66,11 @@ impl HttpConnector for OwnClient {
     }
 }
 
+pub struct Objects {
+    store: AmazonS3,
+    name: String,
+}
+
 pub struct Bucket {
     store: AmazonS3,
     name: String,
@@ -71,8 +78,8 @@ pub struct Bucket {
     staging: PathBuf,
 }
 
-impl Bucket {
-    pub fn open(access: &S3Access, context: &Context, timeout: Duration) -> Result<Self, Failure> {
+impl Objects {
+    pub fn open(access: &S3Access, timeout: Duration) -> Result<Self, Failure> {
         let mut builder = AmazonS3Builder::from_env().with_bucket_name(&access.bucket);
         if let Some((id, secret)) = &access.keys {
             // The environment's token belongs to the environment's keys.
@@ -127,8 +134,52 @@ impl Bucket {
         let retry = RetryConfig { max_retries: 2, retry_timeout: timeout, ..RetryConfig::default() };
         let store =
             builder.with_retry(retry).with_http_connector(OwnClient(client.get(&access.tls)?.clone())).build()?;
-        let (local, staging) = (Local(context.fs.clone()), context.folder.staging());
-        Ok(Self { store, name: access.bucket.clone(), local, staging })
+        Ok(Self { store, name: access.bucket.clone() })
+    }
+
+    /// `None` if the object is not there.
+    fn run<T>(&self, doing: &str, call: impl Future<Output = object_store::Result<T>>) -> Result<Option<T>, Failure> {
+        match millrace_net::runtime()?.block_on(call) {
+            Err(error @ object_store::Error::NotFound { .. })
+                if doing == "read" && !brief(&error).contains("Bucket") =>
+            {
+                Ok(None)
+            }
+            done => {
+                Ok(Some(done.map_err(|error| format!("cannot {doing} the bucket `{}`: {}", self.name, brief(&error)))?))
+            }
+        }
+    }
+}
+
+impl Vault for Objects {
+    fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, Failure> {
+        let found = self.run("list", self.store.list_with_delimiter(Some(&Path::parse(folder)?)))?;
+        let all = found.into_iter().flat_map(|found| {
+            let files = found.objects.into_iter().map(|own| (own.location, own.size));
+            files.chain(found.common_prefixes.into_iter().map(|path| (path, 0)))
+        });
+        Ok(all.filter_map(|(path, size)| Some((path.filename()?.to_owned(), size))).collect())
+    }
+
+    fn get(&self, path: &str) -> Result<Option<Bytes>, Failure> {
+        let key = Path::parse(path)?;
+        self.run("read", async { self.store.get(&key).await?.bytes().await })
+    }
+
+    fn put(&self, path: &str, bytes: Vec<u8>) -> Result<(), Failure> {
+        self.run("upload to", self.store.put(&Path::parse(path)?, bytes.into())).map(drop)
+    }
+
+    fn delete(&self, path: &str) -> Result<(), Failure> {
+        self.run("delete from", self.store.delete(&Path::parse(path)?)).map(drop)
+    }
+}
+
+impl Bucket {
+    pub fn open(access: &S3Access, context: &Context, timeout: Duration) -> Result<Self, Failure> {
+        let Objects { store, name } = Objects::open(access, timeout)?;
+        Ok(Self { store, name, local: Local(context.fs.clone()), staging: context.folder.staging() })
     }
 
     /// The name ends as the file's key does, by which the data folder knows its owner.

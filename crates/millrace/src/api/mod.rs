@@ -5,14 +5,16 @@ pub mod user;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use millrace_alerts::Desk;
 use millrace_pipeline::{Pipeline, Problems, Secrets};
 use millrace_runtime::ConfigFile;
-use millrace_runtime::control::{self, Reply, Request};
+use millrace_runtime::control::{self, Admin, Reply, Request};
 use millrace_server::Manager;
+use millrace_topics::SystemClock;
 use serde_json::Value;
 
 use crate::cli::{FolderArgs, ReportFormat};
@@ -34,28 +36,60 @@ pub struct ApiArgs {
 pub struct Api {
     folder: PathBuf,
     config: Option<PathBuf>,
+    /// Set while this process holds the folder.
+    held: Option<Manager>,
 }
 
 impl Api {
     pub fn new(args: &FolderArgs) -> Result<Self> {
-        Ok(Self { folder: Client::new(args)?.path, config: args.config.clone() })
+        Ok(Self { folder: Client::new(args)?.path, config: args.config.clone(), held: None })
     }
 
-    fn offline(&self, method: &str, path: &str, body: &[u8]) -> Result<(u16, Vec<u8>)> {
+    /// For calls that read topics. If nothing runs in the folder, this process holds it from now on.
+    pub fn with_topics(args: &FolderArgs) -> Result<Self> {
+        let (mut api, mut client) = (Self::new(args)?, Client::new(args)?);
+        client.status()?;
+        let Some(store) = client.opened() else { return Ok(api) };
+        match api.manager()? {
+            _ if api.config.is_none() => {
+                return Err(Misuse::error("nothing runs in that folder, so give its configuration with -c FILE"));
+            }
+            (_, true) => {
+                return Err(anyhow!(
+                    "a cluster's tables are read through a running worker, and none runs in {}",
+                    api.folder.display()
+                ));
+            }
+            (manager, false) => api.held.insert(manager).lend(Admin::new(store, Arc::new(SystemClock))),
+        }
+        Ok(api)
+    }
+
+    /// With whether it is a cluster's.
+    fn manager(&self) -> Result<(Manager, bool)> {
         // A mistake elsewhere in the file must not keep anyone from their account.
         let read = |file: ConfigFile| {
             file.bytes().map(|bytes| Pipeline::from_yaml(bytes, &file.base(), Secrets::Read, &mut Problems::default()))
         };
         let pipeline =
             self.config.as_deref().map(ConfigFile::open).map(read).transpose().map_err(Misuse)?.unwrap_or_default();
-        let manager = Manager::new(stages(Desk::default()), Desk::default());
+        let (manager, is_clustered) =
+            (Manager::new(stages(Desk::default()), Desk::default()), pipeline.cluster.is_some());
         manager.offline(pipeline, &self.folder).map_err(Misuse::error)?;
+        Ok((manager, is_clustered))
+    }
+
+    fn offline(&self, method: &str, path: &str, body: &[u8]) -> Result<(u16, Vec<u8>)> {
+        if let Some(manager) = &self.held {
+            return manager.call(method, path, body).map_err(Misuse::error);
+        }
+        let (manager, _) = self.manager()?;
         let answer = manager.call(method, path, body).map_err(Misuse::error);
         manager.finish();
         answer
     }
 
-    fn call(&self, method: &str, path: &str, body: &[u8]) -> Result<Vec<u8>> {
+    pub fn call(&self, method: &str, path: &str, body: &[u8]) -> Result<Vec<u8>> {
         let path = if path.starts_with('/') { path.to_owned() } else { format!("/api/v1/{path}") };
         let answer = control::call(&self.folder, &Request::Api { method: method.to_owned(), path: path.clone() }, body);
         let (status, body) =
@@ -77,6 +111,12 @@ impl Api {
 
     pub fn json(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
         Ok(serde_json::from_slice(&self.call(method, path, body.to_string().as_bytes())?).unwrap_or_default())
+    }
+}
+
+impl Drop for Api {
+    fn drop(&mut self) {
+        self.held.iter().for_each(Manager::finish);
     }
 }
 

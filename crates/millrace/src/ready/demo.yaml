@@ -45,3 +45,11 @@ alerts:
     ratio: 10%
     window: 30s
     description: More than one request in ten fails.
+flows:
+  traffic:
+    sql: |
+      SELECT window_start, path, count(*) AS requests, count(*) FILTER (WHERE status >= 500) AS errors,
+             round(avg(seconds), 3) AS seconds
+      FROM requests
+      GROUP BY tumble(_time, INTERVAL '10 seconds'), path
+    lateness: 2s

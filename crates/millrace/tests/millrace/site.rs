@@ -145,6 +145,17 @@ impl Site {
         self.finish(self.here(command).stdin(File::open(self.path("input")).unwrap())).expect(0).stdout
     }
 
+    /// Runs SQL over the configuration's tables, for CSV.
+    pub fn ask(&self, sql: &str) -> Ran {
+        self.finish(self.command("query -c m.yaml --format csv").arg(sql))
+    }
+
+    /// The rows of that.
+    #[track_caller]
+    pub fn query(&self, sql: &str) -> String {
+        self.ask(sql).expect(0).stdout.split_once('\n').unwrap().1.to_owned()
+    }
+
     pub fn dead_letters(&self) -> Ran {
         self.run("topic tail _dead -c m.yaml").expect(0)
     }

@@ -18,7 +18,7 @@ fn indexing(port: u16, options: &str) -> Site {
     ))
 }
 
-fn documents(server: &OpenSearch, index: &str) -> Vec<Value> {
+pub fn documents(server: &OpenSearch, index: &str) -> Vec<Value> {
     server.call("POST", &format!("/{index}/_refresh"), "");
     let found: Value =
         serde_json::from_str(&server.call("POST", &format!("/{index}/_search?size=10000"), "{}")).unwrap();

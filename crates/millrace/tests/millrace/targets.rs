@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use millrace_testkit::peers::tool;
-use millrace_testkit::servers::{Make, script};
+use millrace_testkit::servers::{ClickHouse, Make, OpenSearch, script};
 use serde_json::json;
 
 use crate::capture::{Db, MYSQLS, Server, writes};
@@ -175,16 +175,19 @@ fn deliver_shuffled(site: &Site, topic: &str, sinks: &[&str], check: impl Fn()) 
 }
 
 #[test]
-fn mysql_through_a_mask_to_postgresql_ends_equal_under_writes_new_columns_and_kills() {
+fn mysql_through_a_masked_flow_to_postgresql_ends_equal_under_writes_new_columns_and_kills() {
     let (Some(db), Some(target)) = (Db::mysql(Make::Mysql9, "copied"), Target::postgres()) else { return };
     db.sql(&format!(
         "CREATE TABLE $.t (id INT PRIMARY KEY, n INT, v TEXT); INSERT INTO $.t SELECT n, n, 'old' FROM {}",
         db.numbers(9999)
     ));
     db.sql("CREATE TABLE $.plain (a INT, b DATE); SET sql_mode = ''; INSERT INTO $.plain VALUES (1, NULL), (NULL, '2026-03-14'), (3, '0000-00-00')");
-    let source = db.source("tables: $.*, snapshot: changes, snapshot_chunk: 500, mask: { $.t: { v: md5 } }");
-    let (site, mut rng) =
-        (Site::new(&format!("{source}sinks: {{ s: {{ {}, from: db }} }}", target.sink())), fastrand::Rng::with_seed(3));
+    let source = db.source("tables: $.*, snapshot: changes, snapshot_chunk: 500");
+    let flow = "flows: { t: { sql: SELECT * FROM copied.t, mask: { v: md5 } } }";
+    let (site, mut rng) = (
+        Site::new(&format!("{source}{flow}\nsinks: {{ s: {{ {}, from: [t, copied.plain] }} }}", target.sink())),
+        fastrand::Rng::with_seed(3),
+    );
     for round in 0..5 {
         let (statements, daemon) = (writes(&db, &mut rng, round), site.start());
         std::thread::scope(|scope| {
@@ -204,7 +207,7 @@ fn mysql_through_a_mask_to_postgresql_ends_equal_under_writes_new_columns_and_ki
     };
     check();
     assert!(site.note("sink:s", "with a zero") > 0);
-    deliver_shuffled(&site, "db", &["s"], check);
+    deliver_shuffled(&site, "t", &["s"], check);
 }
 
 #[test]
@@ -270,4 +273,75 @@ fn check_says_what_is_wrong_with_a_database_sink() {
     ] {
         Site::new(&format!("{LOG}sinks: {{ s: {{ {options} }} }}")).run("check m.yaml").expect(2).says(&[said]);
     }
+}
+
+/// Writes random changes of whole rows, with a truncate among them, and runs them. Returns the table that they make.
+fn change_whole_rows(sinks: &str) -> (Site, String) {
+    let changes = "changes: { c: { from: app, format: debezium, keys: { shop.t: id } } }";
+    let site = Site::new(&format!("sources: {{ app: {{ type: tail, paths: logs/* }} }}\n{changes}\nsinks: {sinks}"));
+    let (mut rng, mut model) = (fastrand::Rng::with_seed(5), std::collections::BTreeMap::new());
+    site.write("logs/a", change("d", 999, 0, Some(0)));
+    for n in 0..600 {
+        let id = rng.u32(..60);
+        let line = match (model.contains_key(&id), rng.u8(..3)) {
+            _ if n == 300 => {
+                (model.clear(), json!({ "op": "t", "source": { "db": "shop", "table": "t" } }).to_string() + "\n").1
+            }
+            (true, 0) => (model.remove(&id), change("d", id, n, Some(n))).1,
+            (is_there, _) => (model.insert(id, n), change(if is_there { "u" } else { "c" }, id, n, Some(n))).1,
+        };
+        site.append("logs/a", line.replace("\"n\"", if n < 500 { "\"n\"" } else { "\"new\":1,\"n\"" }));
+        if n % 200 == 199 {
+            site.once();
+        }
+    }
+    (site, model.iter().map(|(id, n)| format!("{id}\t{n}\n")).collect())
+}
+
+#[test]
+fn clickhouse_has_each_row_once_and_each_key_in_its_last_state() {
+    let Some(server) = ClickHouse::new() else { return };
+    let sink = format!("type: clickhouse, urls: 'http://127.0.0.1:{}'", server.port);
+    let (site, expected) = change_whole_rows(&format!(
+        "{{ hard: {{ {sink}, from: c }}, soft: {{ {sink}, from: c, table: soft, deletes: soft }} }}"
+    ));
+    let rows = |from: &str| server.sql(&format!("SELECT id, n FROM {from} ORDER BY id"));
+    let check = || assert_eq!([rows("t FINAL"), rows("soft FINAL WHERE ums_active_ = 1")], [&*expected; 2]);
+    check();
+    ["hard", "soft"]
+        .iter()
+        .for_each(|sink| _ = site.run(&format!("topic seek c sink:{sink} earliest -c m.yaml")).expect(0));
+    site.once();
+    check();
+    assert_ne!(server.sql("SELECT sum(new) FROM t FINAL"), "0\n");
+
+    server.sql("CREATE TABLE log (n Int64, ums_uid_ String, CONSTRAINT c CHECK n != 7) ENGINE = ReplacingMergeTree ORDER BY ums_uid_");
+    let site = Site::new(&format!("{LOG}sinks: {{ s: {{ {sink}, from: t, table: log, system_columns: true }} }}"));
+    site.write("logs/a", String::from_iter((0..3000).map(|n| format!("{n} `'\"\\雪\n"))) + "- null\n");
+    site.once();
+    site.dead_letters().says(&["Code: 469", r#"\"word\":\"null\""#]);
+    site.run("topic seek t sink:s earliest -c m.yaml").expect(0);
+    site.once();
+    assert_eq!(
+        server.sql("SELECT count(), sum(n), any(word), min(_time) > '2026-01-01' FROM log FINAL FORMAT TSVRaw"),
+        "2999\t4498493\t`'\"\\雪\t1\n"
+    );
+}
+
+#[test]
+fn opensearch_has_each_key_in_its_last_state() {
+    let Some(server) = OpenSearch::shared() else { return };
+    let sink = format!("type: elasticsearch, urls: 'http://127.0.0.1:{}', from: c, mode: merge", server.port);
+    let (site, expected) = change_whole_rows(&format!(
+        "{{ hard: {{ {sink}, index: hard }}, soft: {{ {sink}, index: soft, deletes: soft }} }}"
+    ));
+    let rows = |index: &str| {
+        let active = crate::stores::documents(server, index).into_iter().filter(|own| own["ums_active_"] != 0);
+        let rows =
+            std::collections::BTreeMap::from_iter(active.map(|own| (own["id"].as_u64().unwrap(), own["n"].clone())));
+        String::from_iter(rows.iter().map(|(id, n)| format!("{id}\t{n}\n")))
+    };
+    assert_eq!([rows("hard"), rows("soft")], [&*expected; 2]);
+    deliver_shuffled(&site, "c", &["hard", "soft"], || {});
+    assert_eq!([rows("hard"), rows("soft")], [&*expected; 2]);
 }

@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use millrace_codecs::time::Resolver;
 use millrace_codecs::{Encoder, Format, Room, lossy, ums};
-use millrace_model::{BATCH_BYTES, Batch, EventsBuilder};
+use millrace_log::fs::OsFs;
+use millrace_model::{BATCH_BYTES, Batch, EventsBuilder, Millis};
 use millrace_topics::{
     Claim, Clock, CommitError, Place, Role, State, Store, StoreError, StoreKind, TaskId, Txn, Waker,
 };
 
 use super::{Answer, Refusal, Reply, Request, Status};
-use crate::stage::Failure;
-use crate::{Labels, Live};
+use crate::stage::{Context, Failure};
+use crate::{Labels, Live, Monitor};
 
 /// How long a request waits for room in a topic.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -28,7 +29,7 @@ pub struct Admin {
 }
 
 /// A request's hold on the store, for writing.
-pub(super) struct Session<'a> {
+pub struct Session<'a> {
     store: &'a dyn Store,
     claim: Claim,
     waker: Waker,
@@ -66,6 +67,38 @@ impl Admin {
 
     pub fn store(&self) -> &dyn Store {
         &*self.store
+    }
+
+    pub fn now(&self) -> Millis {
+        self.clock.now()
+    }
+
+    pub fn folder(&self) -> std::path::PathBuf {
+        self.store.clone().folder().path().to_owned()
+    }
+
+    pub fn is_clustered(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.cluster().is_some())
+    }
+
+    /// What a task is given that has no claim, and tells nobody how it is.
+    pub(crate) fn rehearsal(&self, stage: &str, partition: u32) -> Context {
+        Context {
+            stage: stage.to_owned(),
+            partition,
+            generation: None,
+            once: true,
+            is_rehearsal: true,
+            fs: Arc::new(OsFs),
+            clock: self.clock.clone(),
+            waker: Waker::default(),
+            monitor: Monitor::new(&format!("a trial of {stage}")),
+            labels: Labels::default(),
+            folder: self.store.clone().folder(),
+            claim: Claim(0),
+            store: self.store.clone(),
+            live: Live::default(),
+        }
     }
 
     /// Appends events to a topic, on behalf of a person.
@@ -126,7 +159,7 @@ impl Admin {
         })
     }
 
-    pub(super) fn session(&self, name: &str, partition: u32) -> Result<Session<'_>, Failure> {
+    pub fn session(&self, name: &str, partition: u32) -> Result<Session<'_>, Failure> {
         let waker = Waker::default();
         let restored = self.store.claim(&TaskId { stage: format!("command:{name}"), partition }, waker.clone())?;
         Ok(Session { store: &*self.store, claim: restored.claim, waker, state: restored.state })
@@ -144,7 +177,8 @@ impl Admin {
         let (mut next, mut lengths) = (None, Vec::new());
         for delivery in self.store.browse(topic, partition, from, 4 * BATCH_BYTES)? {
             next = Some(delivery.next);
-            if table.is_some() && !delivery.batch.is_among(table.as_slice(), topic) {
+            if delivery.batch.replay().is_some() || table.is_some() && !delivery.batch.is_among(table.as_slice(), topic)
+            {
                 continue;
             }
             let mut add = |batch: &Batch, row: usize| {

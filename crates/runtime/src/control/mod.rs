@@ -12,7 +12,7 @@ use millrace_model::Millis;
 use millrace_topics::{Place, Report, StageLedger, Verified};
 use serde::{Deserialize, Serialize};
 
-pub use self::admin::Admin;
+pub use self::admin::{Admin, Session};
 pub use self::resend::Resent;
 pub use self::socket::{Handler, Server, call};
 use crate::capture::SnapshotRequest;

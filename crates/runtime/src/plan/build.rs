@@ -1,6 +1,6 @@
 //! Checking each stage, and the references between them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use millrace_model::options::{Invalid, Start, fits, suggest};
@@ -26,7 +26,7 @@ pub(super) struct Builder<'a> {
     /// Every topic that something writes or declares.
     pub topics: BTreeMap<String, Content>,
     /// Those that only Millrace writes.
-    pub reserved: Vec<&'static str>,
+    pub reserved: BTreeSet<String>,
     /// By table.
     pub columns: BTreeMap<String, Vec<Column>>,
     /// By topic.
@@ -43,7 +43,8 @@ pub(super) struct Builder<'a> {
 
 pub fn build(pipeline: &Pipeline, registry: &Registry, made: &Made, problems: &mut Problems) -> Plan {
     let plan = Plan { data_dir: pipeline.data_dir.clone(), ..Plan::default() };
-    let ((topics, columns, tables, owners, patterns, defaults), reserved) = (Default::default(), vec![DEAD, UNKNOWN]);
+    let ((topics, columns, tables, owners, patterns, defaults), reserved) =
+        (Default::default(), [DEAD, UNKNOWN].map(String::from).into());
     let captured = BTreeMap::new();
     let mut builder = Builder {
         pipeline,
@@ -114,7 +115,7 @@ impl<'a> Builder<'a> {
                 (config.retention.or(default.retention), config.max_size.or(default.max_size));
             (config.is_internal, config.is_keyed) = (true, default.is_keyed);
             let may_divide = config.is_keyed && pipeline.cluster.is_some();
-            self.reserved.push(name);
+            self.reserved.insert(name.to_owned());
             if (config.store != StoreKind::Disk
                 || (config.partitions() != 1 && !may_divide)
                 || config.capacity.is_some())
@@ -124,7 +125,7 @@ impl<'a> Builder<'a> {
                 self.problems.push(Problem::at(entry.place, message));
             }
         }
-        self.topics.extend(self.reserved.iter().map(|name| ((*name).to_owned(), Content::Events)));
+        self.topics.extend(self.reserved.iter().map(|name| (name.clone(), Content::Events)));
         self.declare_written(&made.by_sources);
         if pipeline.kafka_port.is_some() {
             self.patterns.push("*".to_owned());
@@ -144,7 +145,7 @@ impl<'a> Builder<'a> {
 
     pub fn config(&self, topic: &str) -> TopicConfig {
         let by_pattern =
-            || self.defaults.iter().find(|(pattern, _)| fits(pattern, topic) && !self.reserved.contains(&topic));
+            || self.defaults.iter().find(|(pattern, _)| fits(pattern, topic) && !self.reserved.contains(topic));
         self.plan.layout.topics.get(topic).or_else(|| Some(&by_pattern()?.1)).cloned().unwrap_or_default()
     }
 
@@ -204,7 +205,7 @@ impl<'a> Builder<'a> {
             let locate = |invalid: Invalid| options.locate(invalid.within(index).within("from"));
             let hidden = |name: &str, content: Content| {
                 pattern.contains('*')
-                    && (self.reserved.contains(&name) || wanted.is_some_and(|wanted| wanted != content))
+                    && (self.reserved.contains(name) || wanted.is_some_and(|wanted| wanted != content))
             };
             let found = self.topics.iter().filter(|(name, content)| fits(pattern, name) && !hidden(name, **content));
             let mut found: Vec<_> = found.map(|(name, content)| (name.clone(), *content)).collect();
@@ -250,7 +251,7 @@ impl<'a> Builder<'a> {
         let old = self.former_name(&common.renamed_from, "table", &self.pipeline.tables).map_err(locate)?;
         let table = (self.registry.tables.plan.0)(&mut options, &entry.name, old)?;
         self.columns.insert(entry.name.clone(), (self.registry.tables.plan.2)(&table));
-        if self.reserved.contains(&&*entry.name) {
+        if self.reserved.contains(&entry.name) {
             return Err(locate(Invalid::new(format!("`{}` is the name of one of Millrace's own topics", entry.name))));
         }
         self.plan.layout.renamed_topics.extend(old.map(|old| (old.to_owned(), entry.name.clone())));
@@ -289,6 +290,7 @@ impl<'a> Builder<'a> {
         if pipeline.sources.is_empty()
             && pipeline.kafka_port.is_none()
             && pipeline.tables.is_empty()
+            && pipeline.flows.is_empty()
             && pipeline.changes.is_empty()
             && pipeline.sinks.is_empty()
             && pipeline.alerts.is_empty()
@@ -311,6 +313,6 @@ impl<'a> Builder<'a> {
         }
         self.registry.extensions.iter().for_each(|extension| extension.finish(&mut Planner(&mut self)));
         self.problems.keep(self.plan.layout.check().map_err(|why| Problem::at(Place::default(), why)));
-        self.plan
+        Plan { columns: self.columns, captured: self.captured, ..self.plan }
     }
 }

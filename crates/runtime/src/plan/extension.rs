@@ -5,7 +5,7 @@ use std::sync::Arc;
 use millrace_model::Column;
 use millrace_model::options::{Invalid, Start};
 use millrace_pipeline::{Entry, Options, Pipeline, Problem, Problems, check_name};
-use millrace_topics::{Layout, Reader, StoreKind, TopicConfig};
+use millrace_topics::{Layout, Reader, Retention, StoreKind, TopicConfig};
 use schemars::SchemaGenerator;
 use serde_json::Value;
 
@@ -16,7 +16,7 @@ use crate::capture::Captured;
 use crate::stage::{Content, ProcessorPlan, SinkPlan};
 
 /// The sections that not every build has.
-pub(super) const OPTIONAL: [&str; 3] = ["changes", "tenants", "tenant_masks"];
+pub(super) const OPTIONAL: [&str; 4] = ["changes", "flows", "tenants", "tenant_masks"];
 
 pub trait Extension: Send + Sync {
     /// The topics that only its stages write, with the options that `topics` may override.
@@ -82,13 +82,32 @@ impl<'a> Planner<'_, 'a> {
     pub fn table_topic(&mut self, name: &str, captured: Option<Captured>) -> Result<&mut TopicConfig, Invalid> {
         check_name(name)?;
         let is_written = self.0.plan.stages.iter().any(|stage| stage.writes().iter().any(|topic| topic == name));
-        if is_written || self.0.reserved.contains(&name) {
+        if is_written || self.0.reserved.contains(name) {
             return Err(Invalid::new(format!("something else writes the topic `{name}` already")));
         }
         self.0.topics.insert(name.to_owned(), Content::Rows);
         self.0.captured.extend(captured.map(|captured| (name.to_owned(), captured)));
         let config = self.0.config(name);
         Ok(self.0.plan.layout.topics.entry(name.to_owned()).or_insert(config))
+    }
+
+    pub fn set_columns(&mut self, table: &str, columns: Vec<Column>) {
+        self.0.columns.insert(table.to_owned(), columns);
+    }
+
+    /// Adds a topic through which rows reach the task that has their key. No pattern matches it.
+    pub fn keyed_topic(&mut self, name: &str) -> Result<(), Invalid> {
+        let is_clustered = self.0.pipeline.cluster.is_some();
+        let named = self.0.plan.layout.topics.get(name).cloned().unwrap_or_default();
+        let config = self.table_topic(name, None)?;
+        *config = named;
+        if config.store != StoreKind::Disk || (config.partitions() != 1 && !is_clustered) {
+            return Err(Invalid::new(format!("`{name}` is one partition on disk, except in a cluster")));
+        }
+        config.is_keyed = true;
+        config.retention.get_or_insert(Retention::Consumed);
+        self.0.reserved.insert(name.to_owned());
+        Ok(())
     }
 
     pub fn tenant(&mut self, tenant: Tenant) {

@@ -11,16 +11,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use millrace_model::REQUESTS;
+use millrace_model::{Column, REQUESTS};
 use millrace_pipeline::{Pipeline, Problems};
-use millrace_topics::{Layout, TaskId};
+use millrace_topics::{Layout, Report, TaskId};
 
 pub use self::common::{SourceOptions, TableOptions};
 pub use self::extension::{Extension, Planner};
+use crate::capture::Captured;
 use crate::cluster::SharedStage;
 use crate::intake::IntakePlan;
 use crate::route::Router;
 use crate::stage::{Failure, ProcessorPlan, SinkPlan, SourcePlan};
+use crate::vault::VaultPlan;
 use crate::{Registry, Tenant};
 
 pub(crate) enum Kind {
@@ -134,12 +136,38 @@ pub(crate) struct Made {
     pub by_clients: BTreeMap<String, u32>,
 }
 
+impl Made {
+    pub fn with(mut self, report: &Report) -> Self {
+        for topic in report.topics.iter().filter(|topic| !topic.is_table) {
+            self.by_clients.extend(topic.by_client.then(|| (topic.name.clone(), topic.partitions.len() as u32)));
+            self.by_sources.extend((topic.items > 0).then(|| topic.name.clone()));
+        }
+        self
+    }
+}
+
+/// A sink, as a query or a backfill needs to know it.
+#[derive(Clone)]
+pub struct Outlet {
+    pub stage: String,
+    pub topics: Vec<String>,
+    /// As its options have it.
+    pub from: Vec<String>,
+    /// Other sinks take some of its input.
+    pub competes: bool,
+    pub vault: Option<Arc<dyn VaultPlan>>,
+}
+
 /// A pipeline whose options, rules and references have all been checked.
 #[derive(Clone, Default)]
 pub struct Plan {
     pub data_dir: Option<PathBuf>,
     pub layout: Layout,
     pub tenants: Vec<Tenant>,
+    /// By table, where they are known before it has rows.
+    pub columns: BTreeMap<String, Vec<Column>>,
+    /// By topic.
+    pub captured: BTreeMap<String, Captured>,
     pub(crate) stages: Vec<Arc<Stage>>,
     /// What it was made from, if its sources make topics as they run.
     recipe: Option<Arc<(Pipeline, Registry)>>,
@@ -162,10 +190,29 @@ impl Plan {
         problems.first_error().map_or(Ok(Self { recipe: Some(recipe), ..plan }), |error| Err(error.to_owned()))
     }
 
+    /// The same with the topics that a folder has.
+    pub fn with_topics_of(self, report: &Report) -> Result<Self, String> {
+        self.with_topics(&Made::default().with(report))
+    }
+
     /// Each stage, with the topics that it reads and those that it writes.
     pub fn graph(&self) -> Vec<(String, Vec<String>, Vec<String>)> {
         let reads = |stage: &Stage| if stage.is_source() { Vec::new() } else { stage.reads() };
         self.stages.iter().map(|stage| (stage.name.clone(), reads(stage), stage.writes())).collect()
+    }
+
+    pub fn outlets(&self) -> Vec<Outlet> {
+        let each = self.stages.iter().filter_map(|stage| match &stage.kind {
+            Kind::Sink { plan, group, from, .. } if stage.name.starts_with("sink:") => Some(Outlet {
+                stage: stage.name.clone(),
+                topics: stage.reads(),
+                from: from.clone(),
+                competes: *group != stage.name,
+                vault: plan.vault(),
+            }),
+            _ => None,
+        });
+        each.collect()
     }
 
     /// Examples of the files that a sink writes.

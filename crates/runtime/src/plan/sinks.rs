@@ -15,6 +15,8 @@ use crate::route::Router;
 use crate::stage::{Content, SinkPlan, SourcePlan};
 use crate::{BalanceOptions, Balancer, registry};
 
+const ARCHIVE_ALONE: &str = "an archive holds all of its topics, so it cannot share them with other sinks";
+
 impl<'a> Builder<'a> {
     pub fn sink(&mut self, entry: &'a Entry) -> Result<(), Problem> {
         let mut options = entry.options();
@@ -34,6 +36,10 @@ impl<'a> Builder<'a> {
             group::NAME => self.group(entry, &mut options, &inputs, &name)?,
             kind => self.destination(entry, kind, &mut options, &inputs, &name)?,
         };
+        if plan.vault().is_some() && common.consumer_group.is_some() {
+            return Err(locate(Invalid::new(ARCHIVE_ALONE).within("consumer_group")));
+        }
+        plan.reads(inputs.iter().map(|(topic, _)| (topic.clone(), self.captured.get(topic).cloned())).collect());
         plan.fed_by(&self.upstream(&inputs)).map_err(locate)?;
         let group = common.consumer_group.map_or_else(|| name.clone(), |group| format!("group:{group}"));
         self.plan.layout.members.extend((group != name).then(|| (group.clone(), name.clone())));
@@ -91,6 +97,10 @@ impl<'a> Builder<'a> {
             let mut options = member.options();
             let kind = options.take::<MemberOptions>();
             let plan = kind.and_then(|own| self.destination(member, &own.kind, &mut options, inputs, stage));
+            let plan = plan.and_then(|plan| match plan.vault() {
+                Some(_) => Err(Problem::at(member.place, ARCHIVE_ALONE)),
+                None => Ok(plan),
+            });
             members.extend(self.problems.keep(plan).map(|plan| (member.name.clone(), plan)));
         }
         let batch_size = group.batch_size.map_or(usize::MAX, |size| size.get() as usize);
@@ -100,7 +110,7 @@ impl<'a> Builder<'a> {
     /// The sources that write these topics, or the topics of these tables.
     fn upstream(&self, inputs: &[(String, Content)]) -> Vec<(String, Arc<dyn SourcePlan>)> {
         let mut topics: Vec<&String> = inputs.iter().map(|(topic, _)| topic).collect();
-        for stage in &self.plan.stages {
+        for stage in self.plan.stages.iter().rev() {
             if let Kind::Processor { input: Some(input), outputs, .. } = &stage.kind {
                 topics.extend(outputs.iter().any(|output| topics.contains(&output)).then_some(input));
             }

@@ -20,8 +20,8 @@ use crate::{Labels, registry};
 impl<'a> Builder<'a> {
     fn router(&self, routing: Routing, source: &Entry) -> Result<Router, Invalid> {
         let mut router = Router::new(routing, &source.name)?;
-        let tables = self.pipeline.tables.iter().map(|table| table.name.clone());
-        router.reserved = tables.chain(self.reserved.iter().copied().map(String::from)).collect();
+        let tables = self.pipeline.tables.iter().chain(&self.pipeline.flows).map(|table| table.name.clone());
+        router.reserved = tables.chain(self.reserved.iter().cloned()).collect();
         Ok(router)
     }
 
@@ -103,7 +103,7 @@ impl<'a> Builder<'a> {
                 Some(_) => self.pipeline.tables.iter().any(|table| table.name == *topic),
                 None => self.topics.get(topic) == Some(&Content::Rows),
             };
-            if is_table || self.reserved.contains(&&**topic) {
+            if is_table || self.reserved.contains(topic) {
                 let message = format!("topic `{topic}` belongs to a table or to Millrace, so a source cannot write it");
                 return Err(locate(
                     Invalid::new(message).help("give the source or the table another name").within("to"),

@@ -22,6 +22,8 @@ const TICK: Duration = Duration::from_secs(1);
 /// for a second after it had input.
 const BEAT_POLL: Duration = Duration::from_millis(20);
 const BEAT_OLD: Millis = 5000;
+/// In a run that should end, how often a reader looks whether the stages before it have.
+const END_POLL: Duration = Duration::from_millis(50);
 /// A backlog of tiny batches is committed in pieces of this many.
 const LEASES_MAX: usize = 256;
 
@@ -141,6 +143,7 @@ impl Task {
             partition,
             generation,
             once,
+            is_rehearsal: false,
             fs,
             clock,
             waker,

@@ -1,6 +1,7 @@
+use millrace_model::Millis;
 use millrace_topics::{Cursor, Restored, Role, Txn};
 
-use super::{Body, LEASES_MAX, Step, TICK, World};
+use super::{Body, END_POLL, LEASES_MAX, Step, TICK, World};
 use crate::Beats;
 use crate::stage::{Context, Failure, Processor, ProcessorPlan, Stop};
 
@@ -8,7 +9,9 @@ pub struct ProcessorTask {
     world: World,
     processor: Box<dyn Processor>,
     cursor: Option<Box<dyn Cursor>>,
+    context: Context,
     ran_dry: bool,
+    has_ended: bool,
     outputs: Vec<String>,
 }
 
@@ -26,8 +29,10 @@ impl ProcessorTask {
             .transpose()?;
         Ok(Self {
             world: world.clone(),
-            processor: plan.open(context, restored.state)?,
+            processor: plan.open(context.clone(), restored.state)?,
             cursor,
+            context,
+            has_ended: false,
             ran_dry: false,
             outputs: outputs.to_vec(),
         })
@@ -57,12 +62,18 @@ impl Body for ProcessorTask {
             self.processor.process(&deliveries, &mut txn)?;
         }
         self.processor.prepare(self.ran_dry.then_some(beats), &mut txn)?;
-        let pause = self.processor.pause().map_or(TICK, |pause| pause.min(TICK));
+        self.has_ended = self.ran_dry && self.context.has_ended(beats);
+        let tick = if self.world.once && !self.has_ended { END_POLL } else { TICK };
+        let pause = self.processor.pause().map_or(tick, |pause| pause.min(tick));
         Ok((txn, if deliveries.is_empty() { Step::Idle(pause) } else { Step::Busy }))
     }
 
     fn ran_dry(&self) -> bool {
         self.ran_dry
+    }
+
+    fn beat(&self) -> Option<Millis> {
+        self.has_ended.then_some(Millis::MAX)
     }
 
     fn is_holding_back(&self) -> bool {

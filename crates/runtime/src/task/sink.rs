@@ -1,14 +1,12 @@
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Instant;
 
-use millrace_codecs::{Encoder, Room};
-use millrace_model::{Batch, DEAD, EventsBuilder, Origin, Shared};
+use millrace_model::{Batch, DEAD, Origin, Shared};
 use millrace_topics::{Cursor, Delivery, Lease, Restored, Role, Txn};
 use serde::{Deserialize, Serialize};
 
-use super::{Body, LEASES_MAX, Step, TICK, World};
-use crate::stage::{Checkpoint, Context, Failure, Sink, SinkPlan, WRITE_TIME};
+use super::{Body, END_POLL, LEASES_MAX, Step, TICK, World};
+use crate::stage::{Checkpoint, Context, Failure, Sink, SinkPlan, Stop, WRITE_TIME};
 use crate::{Beats, DeadLetters, Monitor};
 
 const PARTIAL_KEY: &[u8] = b"\0partial";
@@ -40,6 +38,10 @@ pub struct SinkTask {
     failure: Option<Failure>,
     has_advanced: bool,
     ran_dry: bool,
+    context: Context,
+    /// The transaction of all that the sink holds in memory.
+    open: Option<Txn>,
+    is_stopping: bool,
 }
 
 impl SinkTask {
@@ -61,7 +63,7 @@ impl SinkTask {
         let (stage, monitor) = (context.stage.clone(), context.monitor.clone());
         let (checkpoint, is_shared) =
             (Checkpoint { store: world.store.clone(), claim, part: None }, context.generation.is_some());
-        let sink = plan.open(context, state, checkpoint.clone())?;
+        let sink = plan.open(context.clone(), state, checkpoint.clone())?;
         // Opening may have fenced the destination's last writer. That must not be a task that has claimed the seat since.
         if is_shared {
             checkpoint.save(OPENED_KEY, None)?;
@@ -79,6 +81,9 @@ impl SinkTask {
             failure: None,
             has_advanced: false,
             ran_dry: false,
+            context,
+            open: None,
+            is_stopping: false,
         })
     }
 
@@ -95,7 +100,8 @@ impl SinkTask {
     /// Offers the sink what it has not had of a batch. Returns whether that is now all of it.
     fn offer(&mut self, delivery: &Delivery, cursor: usize, txn: &mut Txn) -> Result<bool, Failure> {
         let (items, origin) = (delivery.batch.items(), delivery.origin);
-        if delivery.batch.only_for().is_some_and(|target| target != self.stage)
+        let is_replayed = delivery.batch.replay().is_some() && self.sink.takes_replays();
+        if delivery.batch.only_for().is_some_and(|target| target != self.stage && !is_replayed)
             || !delivery.batch.is_among(&self.from, &self.cursors[cursor].0)
         {
             txn.ledger.filtered += items as u64;
@@ -163,15 +169,7 @@ impl SinkTask {
                     events.iter().enumerate().filter_map(|(index, event)| Some((index, event, reasons.get(&index)?)));
                 failed.for_each(|(index, event, reason)| letters.push(&event, index, Some(&self.stage), reason));
             }
-            // A row is kept as JSON, for a person to read.
-            Batch::Rows(rows) => {
-                for (&row, reason) in reasons.range(..rows.len()) {
-                    let (mut json, mut event) = (Vec::new(), EventsBuilder::default());
-                    Encoder::default().encode(&Batch::Rows(rows.slice(row, 1)), origin, Room::ALL, &mut json);
-                    event.push(json.trim_ascii_end(), rows.times()[row] / 1000);
-                    event.finish(Arc::default()).iter().for_each(|event| letters.push(&event, 0, None, reason));
-                }
-            }
+            Batch::Rows(rows) => reasons.range(..rows.len()).for_each(|(row, why)| letters.push_row(rows, *row, why)),
             Batch::Control(_) => {}
         }
         txn.write_packed(DEAD, 0, letters.finish(shared)?);
@@ -180,10 +178,10 @@ impl SinkTask {
 }
 
 impl Body for SinkTask {
-    fn fill(&mut self, _: &Beats) -> Result<(Txn, Step), Failure> {
+    fn fill(&mut self, beats: &Beats) -> Result<(Txn, Step), Failure> {
         self.failure.take().map_or(Ok(()), Err)?;
         self.has_advanced = false;
-        let mut txn = Txn::new(Role::Reader);
+        let mut txn = self.open.take().unwrap_or_else(|| Txn::new(Role::Reader));
         let budget = self.world.store.budget(&[]);
         let (mut bytes, mut step, started) = (0, Step::Idle(TICK), Instant::now());
         for _ in 0..LEASES_MAX {
@@ -203,8 +201,22 @@ impl Body for SinkTask {
         }
         self.monitor.count("times idle", u64::from(step != Step::Busy));
         self.monitor.dead_letters(txn.ledger.dead);
+        let holds = self.sink.holds(self.is_stopping || self.ran_dry && self.context.has_ended(beats))?;
         self.sink.prepare(&mut txn)?;
-        Ok((txn, step))
+        self.monitor.set_awaits_end(holds && self.ran_dry);
+        if holds {
+            self.open = Some(txn);
+            return Ok((
+                Txn::default(),
+                if step != Step::Busy && self.world.once { Step::Idle(END_POLL) } else { step },
+            ));
+        }
+        Ok((txn, if self.is_stopping { Step::Busy } else { step }))
+    }
+
+    fn finish(&mut self, _: Stop) -> bool {
+        self.is_stopping = true;
+        self.open.is_some()
     }
 
     fn ran_dry(&self) -> bool {

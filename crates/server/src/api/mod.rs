@@ -9,6 +9,8 @@ mod definitions;
 mod labels;
 mod metrics;
 mod preview;
+mod query;
+mod replays;
 mod session;
 mod status;
 mod suggest;
@@ -33,7 +35,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::app::App;
-use crate::auth::{Access, Caller, guard};
+use crate::auth::{Access, Caller, Peer, guard};
 use crate::error::ApiError;
 
 const BODY_BYTES_MAX: usize = 4 << 20;
@@ -78,6 +80,8 @@ fn routes() -> Routes {
         labels::routes(),
         captures::routes(),
         tenants::routes(),
+        query::routes(),
+        replays::routes(),
     ];
     parts.into_iter().fold(Routes::with_openapi(Document::openapi()).routes(routes!(openapi)), Routes::merge)
 }
@@ -110,7 +114,8 @@ async fn finish(request: Request, next: Next) -> Response {
         ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("the request took longer than {REQUEST_TIME:?}"))
             .into_response()
     };
-    let mut response = tokio::time::timeout(REQUEST_TIME, next.run(request)).await.unwrap_or_else(late);
+    let time = if matches!(request.extensions().get(), Some(Peer::Local)) { Duration::MAX } else { REQUEST_TIME };
+    let mut response = tokio::time::timeout(time, next.run(request)).await.unwrap_or_else(late);
     let (status, is_json) = (
         response.status(),
         response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/json"),

@@ -1,4 +1,5 @@
-//! Tenants. These are the only routes with data that the role `tenant` may call, and each checks whose data it is.
+//! Tenants. These and the queries are the only routes with data that the role `tenant` may call, and each checks whose
+//! data it is.
 
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};

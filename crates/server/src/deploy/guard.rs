@@ -25,7 +25,7 @@ pub fn check(app: &App, folder: &Path, book: &Book, changed: &[Id], plan: &Plan)
     for id @ (section, name) in changed {
         let Some(body) = book.latest.get(id).map(|own| &own.body) else { continue };
         let found = match &**section {
-            "tables" | "changes" if !body.is_null() => {
+            "tables" | "changes" | "flows" if !body.is_null() => {
                 let names = [("", Some(&**name)), ("renamed_from", body["renamed_from"].as_str())];
                 let taken = names.into_iter().find_map(|(field, own)| Some((field, own.filter(is_raw)?)));
                 taken.map(|(field, own)| (field, format!("`{own}` is a topic of raw events, and no table")))

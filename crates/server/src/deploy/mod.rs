@@ -70,7 +70,7 @@ fn culprit(book: &Book, error: &StoreError) -> Option<Id> {
 /// Whether the pipeline can do without a definition for a time. Without a topic's, its data might go; without a table
 /// or a sink, lines would pass it by; without masks, values would.
 fn can_wait((section, _): &Id) -> bool {
-    !["topics", "tables", "tenant_masks", "sinks"].contains(&section.as_str())
+    !["topics", "tables", "flows", "tenant_masks", "sinks"].contains(&section.as_str())
 }
 
 /// Plans a book and runs it, without the definitions that fail and `may_wait`.
@@ -267,6 +267,17 @@ impl Deployment {
         let merged = book.merge(&app.registry, |_| false).map_err(ApiError::flawed)?;
         guard::check(app, &self.folder, &book, &ids, &merged.plan)?;
         Ok(about(merged.warnings, &ids))
+    }
+
+    /// What would run after a change.
+    pub fn foresee(&self, app: &App, caller: &Caller, change: Change) -> Result<Plan> {
+        policy::may_define(caller, &change.id, &change.body)?;
+        let (Change { id, body, .. }, mut book) = (change, (*self.book()).clone());
+        book.file.section_mut(&id.0).into_iter().for_each(|all| all.retain(|entry| entry.name != id.1));
+        book.aside.remove(&id);
+        let (section, name, author, note) = (id.0.clone(), id.1.clone(), String::new(), String::new());
+        book.latest.insert(id, Version { section, name, version: 0, body, author, at: now(), note });
+        Ok(book.merge(&app.registry, |_| false).map_err(ApiError::flawed)?.plan)
     }
 
     /// Makes all of these changes, or none.

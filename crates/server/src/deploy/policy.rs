@@ -25,14 +25,17 @@ pub fn may_change(caller: &Caller, id: &Id, body: &Value) -> Result<()> {
         Value::String(text) if text.contains("${env:") || text.contains("${file:") => {
             Some("only an admin may use `${env:}` and `${file:}`")
         }
-        _ if id.0 == "tables" && names_script(key, value) => {
+        _ if ["tables", "flows"].contains(&&*id.0) && names_script(key, value) => {
             Some("only an admin may name a script's file; give its `code`")
         }
         _ => None,
     };
     let found = match &*id.0 {
         _ if caller.role == Role::Admin => None,
-        "tables" if body.get("mask").is_some() => {
+        "flows" if body["lookups"].as_object().is_some_and(|all| all.values().any(|own| own.get("url").is_some())) => {
+            Some(("lookups".to_owned(), "only an admin may change a flow that calls other hosts"))
+        }
+        "tables" | "flows" if body.get("mask").is_some() => {
             Some(("mask".to_owned(), "only an admin may change a table that has masks"))
         }
         // Only the route that has checked whose they are lets a tenant come this far.
@@ -40,7 +43,7 @@ pub fn may_change(caller: &Caller, id: &Id, body: &Value) -> Result<()> {
             Value::Object(_) | Value::String(_) if key == "lua" => Some("only an admin may write a mask in Lua"),
             _ => reads(key, value),
         }),
-        "tables" | "alerts" | "lists" => find("", body, &reads),
+        "tables" | "flows" | "alerts" | "lists" => find("", body, &reads),
         "contacts" => {
             let calls = body.as_object().into_iter().flatten().find(|(key, _)| !PLAIN_CONTACT.contains(&key.as_str()));
             calls
@@ -55,11 +58,16 @@ pub fn may_change(caller: &Caller, id: &Id, body: &Value) -> Result<()> {
 
 /// Whoever writes a table's rules decides what lands in which column, and so what a tenant's masks hide.
 pub fn may_change_granted(app: &App, caller: &Caller, id: &Id, body: &Value) -> Result<()> {
-    let tenants = app.running.get().map(|running| running.engine.lock().plan().tenants.clone()).unwrap_or_default();
-    let mut granted = tenants.iter().flat_map(|tenant| &tenant.grants).map(|grant| &*grant.table);
+    let plan = app.running.get().map(|running| running.engine.lock().plan().clone()).unwrap_or_default();
+    let mut granted =
+        Vec::from_iter(plan.tenants.iter().flat_map(|tenant| &tenant.grants).map(|grant| grant.table.clone()));
+    // So does whoever writes what a granted flow reads.
+    for (_, reads, writes) in plan.graph().into_iter().rev().filter(|(stage, ..)| stage.starts_with("flow:")) {
+        granted.extend(writes.iter().any(|own| granted.contains(own)).then_some(reads).into_iter().flatten());
+    }
     match caller.role != Role::Admin
-        && id.0 == "tables"
-        && granted.any(|own| own == id.1 || body["renamed_from"] == own)
+        && ["tables", "flows"].contains(&&*id.0)
+        && granted.iter().any(|own| *own == id.1 || body["renamed_from"] == **own)
     {
         true => Err(refusal(id, (String::new(), "only an admin may change a table that a tenant gets"))),
         false => Ok(()),

@@ -5,10 +5,12 @@
 
 mod alerting;
 mod brokers;
+mod clickhouse;
 mod hdfs;
 mod kafka;
 mod mysql;
 mod opensearch;
+mod redis;
 mod s3;
 
 use std::fs::File;
@@ -18,10 +20,12 @@ use std::time::{Duration, Instant};
 
 pub use self::alerting::{Alertmanager, Mailpit};
 pub use self::brokers::Brokers;
+pub use self::clickhouse::ClickHouse;
 pub use self::hdfs::Hdfs;
 pub use self::kafka::{Kafka, kafka_class_path, kafka_settings, kafka_tool};
 pub use self::mysql::{Make, Mysql, script};
 pub use self::opensearch::OpenSearch;
+pub use self::redis::Redis;
 pub use self::s3::S3;
 use crate::peers::{are_wanted, cached, succeed, tool};
 

@@ -1,0 +1,161 @@
+//! The replays of a data folder, and which rows they show and hide.
+//!
+//! A replay's rows lie in the table's own topic, marked so that no stage takes them. Switching to it is one change of
+//! this file: from then on its rows are the table's within its times, in the place of those from before its cut.
+
+use std::io::Write;
+use std::ops::Range;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use millrace_log::fs::{Fs, OsFs, if_exists};
+use millrace_model::{Millis, digest};
+use millrace_runtime::stage::Failure;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::archive::layout::{Series, day_of, folder};
+
+const NAME: &str = "replays.json";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = ReplayState)]
+pub enum State {
+    #[default]
+    Running,
+    /// It lies beside the live table, and can be switched to.
+    Ready,
+    Switched,
+    /// A backfill has handed all its rows to the sink.
+    Sent,
+    Failed,
+    Discarded,
+}
+
+/// What a replay has found different, by the values of the columns.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Difference {
+    /// The rows within its times that the table had.
+    pub before: u64,
+    /// The rows that are in both. Absent if there were too many to compare.
+    pub same: Option<u64>,
+    /// A few of those that are only in one, as JSON.
+    pub removed: Vec<String>,
+    pub added: Vec<String>,
+}
+
+/// Stored as JSON, so new fields need a default. Times are milliseconds since 1970.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Replay {
+    pub id: u64,
+    /// The table or flow that is rebuilt, or else the sink that is filled.
+    pub table: Option<String>,
+    pub sink: Option<String>,
+    /// The times of its rows, as far as the input allows. `to` is not among them.
+    pub from: Option<Millis>,
+    pub to: Option<Millis>,
+    pub state: State,
+    pub failure: Option<String>,
+    pub author: String,
+    pub started: Millis,
+    /// The events or rows that it has read, and the time that those have reached.
+    pub read: u64,
+    pub reached: Option<Millis>,
+    pub written: u64,
+    /// The inputs that have failed or were late, and the first reasons.
+    pub dead: u64,
+    pub failures: Vec<String>,
+    pub difference: Difference,
+    /// The table's topic, and where each of its partitions ended when the replay began.
+    pub incarnation: String,
+    pub began_at: Vec<u64>,
+    /// Its rows are made of several inputs, so it also replaces those that the live flow writes later for its times.
+    pub has_state: bool,
+}
+
+impl Replay {
+    /// In microseconds.
+    pub fn times(&self) -> Range<i64> {
+        self.from.unwrap_or(i64::MIN).saturating_mul(1000)..self.to.unwrap_or(i64::MAX).saturating_mul(1000)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Replays {
+    /// By id.
+    pub all: Vec<Replay>,
+}
+
+/// What is replaced of one series: times, each with the offset below which.
+pub struct View(Vec<(Range<i64>, u64)>);
+
+impl View {
+    pub fn shows(&self, offset: u64, time: i64) -> bool {
+        self.0.iter().all(|(times, cut)| offset >= *cut || !times.contains(&time))
+    }
+
+    pub fn touches(&self, day: i64) -> bool {
+        self.0.iter().any(|(times, _)| (day_of(times.start)..=day_of(times.end)).contains(&day))
+    }
+}
+
+impl Replays {
+    pub fn load(data: &Path) -> Result<Self, Failure> {
+        let read = if_exists(std::fs::read(data.join(NAME)))?.map(|json| serde_json::from_slice(&json));
+        Ok(read
+            .transpose()
+            .map_err(|why| format!("{} cannot be read: {why}", data.join(NAME).display()))?
+            .unwrap_or_default())
+    }
+
+    pub fn save(&self, data: &Path) -> Result<(), Failure> {
+        let draft = data.join(NAME).with_extension("new");
+        let mut file = std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(&serde_json::to_vec(self)?).and_then(|()| file.sync_all())?;
+        Ok(OsFs.rename(&draft, &data.join(NAME)).and_then(|()| OsFs.sync_dir(data))?)
+    }
+
+    fn state(&self, id: u64) -> Option<State> {
+        self.all.iter().find(|own| own.id == id).map(|own| own.state)
+    }
+
+    /// Whether rows with this mark will never be shown.
+    pub fn is_void(&self, replay: Option<u64>) -> bool {
+        replay.is_some_and(|id| matches!(self.state(id), None | Some(State::Failed | State::Discarded)))
+    }
+
+    pub fn is_about(&self, table: &str) -> bool {
+        self.all.iter().any(|own| own.table.as_deref().is_some_and(|own| folder(own) == table))
+    }
+
+    /// Changes whenever an archive has something to follow.
+    pub fn mark(&self) -> Vec<u8> {
+        let ended =
+            self.all.iter().filter(|own| own.table.is_some() && !matches!(own.state, State::Running | State::Ready));
+        let text = String::from_iter(ended.map(|own| format!("{} {:?},", own.id, own.state)));
+        if text.is_empty() { Vec::new() } else { digest(text).to_le_bytes().into() }
+    }
+
+    /// `None` for the rows of a replay that has not been switched to. `table` is the name of its folder in an archive.
+    pub fn view(&self, table: &str, series: Series) -> Option<View> {
+        if series.replay.is_some_and(|id| self.state(id) != Some(State::Switched)) {
+            return None;
+        }
+        let is_later = |own: &&Replay| own.state == State::Switched && Some(own.id) > series.replay;
+        let later =
+            self.all.iter().filter(is_later).filter(|own| own.table.as_deref().is_some_and(|own| folder(own) == table));
+        let replaced = |own: &Replay| match () {
+            () if own.incarnation != format!("{:016x}", series.incarnation) => {
+                (own.times().start..own.times().end.min(own.started * 1000), u64::MAX)
+            }
+            () if series.replay.is_none() && !own.has_state => {
+                (own.times(), own.began_at.get(series.partition as usize).copied().unwrap_or(0))
+            }
+            () => (own.times(), u64::MAX),
+        };
+        Some(View(later.map(replaced).collect()))
+    }
+}
