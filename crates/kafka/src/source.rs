@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use millrace_model::Batch;
 use millrace_model::options::{Invalid, List, ShortOr, Start};
@@ -117,10 +117,15 @@ impl SourcePlan for KafkaSource {
         let has_begun = state.get(BEGUN) == Some(&subject);
         let start = if has_begun { Start::Earliest } else { self.options.start };
         let group = Group { cluster: self.cluster.clone(), id, start, former: None };
+        let session =
+            crate::client::consumer_config(&group.cluster, &group.id)?.get("session.timeout.ms").map(str::parse);
+        let settled =
+            Instant::now() + 2 * Duration::from_millis(session.transpose()?.unwrap_or(0)) + Duration::from_secs(5);
         let feed = Feed::start(group, self.topics.clone(), decoding, slots)?;
         Ok(Box::new(Reading {
             feed,
             context,
+            settled,
             unsaved_group: kept.is_none().then_some(default),
             unsaved_subject: (!has_begun).then_some(subject),
         }))
@@ -137,6 +142,8 @@ impl SourcePlan for KafkaSource {
 struct Reading {
     feed: Feed,
     context: Context,
+    /// Until then, the member that has the other partitions may be a dead one.
+    settled: Instant,
     unsaved_group: Option<String>,
     unsaved_subject: Option<Vec<u8>>,
 }
@@ -186,7 +193,8 @@ impl Source for Reading {
                 "records to read",
                 slots.assigned.values().map(|slot| slot.end.saturating_sub(slot.position.offset)).sum(),
             );
-            slots.has_joined && slots.assigned.values().all(|slot| slot.position.offset >= slot.first_end)
+            let is_settled = slots.assigned.len() >= slots.partitions || Instant::now() >= self.settled;
+            is_settled && slots.has_joined && slots.assigned.values().all(|slot| slot.position.offset >= slot.first_end)
         });
         let absence = format!("Kafka has no topic `{missing}`");
         match () {

@@ -20,6 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Vaults;
 
+#[expect(clippy::large_enum_variant, reason = "there is one for a sink")]
 enum Site {
     Disk,
     S3(S3Access),

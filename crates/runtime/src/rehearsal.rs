@@ -71,7 +71,7 @@ impl Rehearsal {
     }
 
     /// See [`ProcessorPlan::delay`].
-    pub fn delay(&self) -> Millis {
+    pub fn delay(&self) -> Option<Millis> {
         self.parts.iter().map(|part| part.plan.delay()).sum()
     }
 

@@ -229,9 +229,9 @@ pub trait ProcessorPlan: Send + Sync {
         None
     }
 
-    /// By how much the inputs' times must have passed a row's for it to be certain.
-    fn delay(&self) -> Millis {
-        0
+    /// By how much the inputs' times must have passed a row's for it to be certain, if those times tell.
+    fn delay(&self) -> Option<Millis> {
+        Some(0)
     }
 }
 

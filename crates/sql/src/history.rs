@@ -25,8 +25,11 @@ pub struct History {
     pub admin: Admin,
     pub plan: Plan,
     pub report: Arc<Report>,
-    replays: Arc<Replays>,
+    pub(crate) replays: Arc<Replays>,
 }
+
+/// An archive, and a table's folder in it.
+type Folder = (Arc<dyn Vault>, String);
 
 /// What is read: a topic, or one captured table in it.
 #[derive(Clone)]
@@ -79,7 +82,7 @@ impl History {
     }
 
     /// The archives of a subject, each with its folders there.
-    fn folders(&self, Subject { topic, table }: &Subject) -> Result<Vec<(Arc<dyn Vault>, String)>, Failure> {
+    fn folders(&self, Subject { topic, table }: &Subject) -> Result<Vec<Folder>, Failure> {
         let (mut found, captured) = (BTreeMap::new(), self.plan.captured.get(&topic.name));
         for outlet in self.plan.outlets().iter().filter(|own| own.topics.contains(&topic.name)) {
             let Some(vault) = outlet.vault.as_ref().map(|own| own.open()).transpose()? else { continue };
@@ -146,7 +149,7 @@ struct Archived {
 pub struct Scan {
     history: History,
     subject: Subject,
-    folders: Vec<(Arc<dyn Vault>, String)>,
+    folders: Vec<Folder>,
     times: Range<i64>,
     /// `None` for other incarnations.
     partition: Option<u32>,

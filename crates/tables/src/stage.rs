@@ -70,7 +70,9 @@ impl ProcessorPlan for TablesPlan {
             )));
             unmatched.push(Some(0));
         }
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // In a cluster, the other cores have partitions of their own.
+        let cores =
+            std::thread::available_parallelism().ok().filter(|_| context.generation.is_none()).map_or(1, usize::from);
         let structurers = std::iter::repeat_with(Structurer::default).take(cores).collect();
         let last_id = state.get(LAST_ID).map(|bytes| postcard::from_bytes(bytes)).transpose()?.unwrap_or(0);
         Ok(Box::new(Tables {

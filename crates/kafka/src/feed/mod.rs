@@ -133,6 +133,10 @@ impl Fetcher {
         if self.subscribed.as_ref() != Some(&found) {
             slots.has_joined = found.is_empty();
             drop(slots);
+            let counts =
+                found.iter().map(|name| Ok(count_partitions(self.consumer.client(), name)?.unwrap_or(0) as usize));
+            let partitions = counts.sum::<KafkaResult<usize>>()?;
+            member.shared.slots.lock().partitions = partitions;
             if !found.is_empty() {
                 self.consumer.subscribe(&found.iter().map(String::as_str).collect::<Vec<_>>())?;
             }

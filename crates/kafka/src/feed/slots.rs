@@ -51,6 +51,8 @@ pub struct Slots {
     pub wakers: BTreeMap<u64, Waker>,
     /// The group has said which partitions are this member's.
     pub has_joined: bool,
+    /// How many partitions its topics had when it subscribed.
+    pub partitions: usize,
     pub missing_topics: Vec<String>,
     pub trouble: Option<String>,
     pub is_closing: bool,

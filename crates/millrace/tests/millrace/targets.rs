@@ -315,15 +315,15 @@ fn clickhouse_has_each_row_once_and_each_key_in_its_last_state() {
     check();
     assert_ne!(server.sql("SELECT sum(new) FROM t FINAL"), "0\n");
 
-    server.sql("CREATE TABLE log (n Int64, ums_uid_ String, CONSTRAINT c CHECK n != 7) ENGINE = ReplacingMergeTree ORDER BY ums_uid_");
-    let site = Site::new(&format!("{LOG}sinks: {{ s: {{ {sink}, from: t, table: log, system_columns: true }} }}"));
+    server.sql("CREATE TABLE lines (n Int64, ums_uid_ String, CONSTRAINT c CHECK n != 7) ENGINE = ReplacingMergeTree ORDER BY ums_uid_");
+    let site = Site::new(&format!("{LOG}sinks: {{ s: {{ {sink}, from: t, table: lines, system_columns: true }} }}"));
     site.write("logs/a", String::from_iter((0..3000).map(|n| format!("{n} `'\"\\雪\n"))) + "- null\n");
     site.once();
     site.dead_letters().says(&["Code: 469", r#"\"word\":\"null\""#]);
     site.run("topic seek t sink:s earliest -c m.yaml").expect(0);
     site.once();
     assert_eq!(
-        server.sql("SELECT count(), sum(n), any(word), min(_time) > '2026-01-01' FROM log FINAL FORMAT TSVRaw"),
+        server.sql("SELECT count(), sum(n), any(word), min(_time) > '2026-01-01' FROM lines FINAL FORMAT TSVRaw"),
         "2999\t4498493\t`'\"\\雪\t1\n"
     );
 }

@@ -105,9 +105,10 @@ impl Writer {
         columns.extend(rows.schema().may_omit.then_some(unchanged));
         self.inner.write(&RecordBatch::try_new(self.schema.clone(), columns)?)?;
         self.rows += rows.len();
-        Ok(if self.inner.in_progress_size() > GROUP_BYTES {
-            self.inner.flush()?
-        })
+        if self.inner.in_progress_size() > GROUP_BYTES {
+            self.inner.flush()?;
+        }
+        Ok(())
     }
 
     pub fn finish(self) -> Result<Vec<u8>, Failure> {

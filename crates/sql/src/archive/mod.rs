@@ -42,11 +42,13 @@ pub struct Roll {
     every: Option<Span>,
 }
 
+/// With the tables in it, if it holds a database's.
+type Topic = (String, Option<Captured>);
+
 #[derive(Clone)]
 struct ArchivePlan {
     vault: Arc<dyn VaultPlan>,
-    /// Its topics, each with the tables in it if it holds a database's.
-    topics: Arc<OnceLock<Vec<(String, Option<Captured>)>>>,
+    topics: Arc<OnceLock<Vec<Topic>>>,
     size: usize,
     every: Millis,
     retention: Option<Millis>,

@@ -89,7 +89,7 @@ pub fn remove(vault: &dyn Vault, day: &Day) -> Result<(), Failure> {
     day.parts(vault)?.values().flatten().try_for_each(|part| vault.delete(&day.path(part)))?;
     sweep(vault, day)?;
     // Someone else's file may be in it.
-    vault.list(&day.folder())?.is_empty().then(|| vault.delete(&day.folder())).unwrap_or(Ok(()))
+    if vault.list(&day.folder())?.is_empty() { vault.delete(&day.folder()) } else { Ok(()) }
 }
 
 /// Removes the drafts that a crash has left.

@@ -32,6 +32,9 @@ struct Position {
     has_gap: bool,
 }
 
+/// The values in some columns, each with a row's key.
+type Index = BTreeSet<(Vec<u8>, Vec<u8>)>;
+
 pub struct Copy {
     /// The key of its position. A row's is that, a slash, and the row's own.
     prefix: Vec<u8>,
@@ -40,8 +43,8 @@ pub struct Copy {
     columns: Vec<Column>,
     position: Position,
     rows: BTreeMap<Vec<u8>, Texts>,
-    /// By the columns that it has been asked by: their values, each with a row's key.
-    indexes: BTreeMap<Vec<usize>, BTreeSet<(Vec<u8>, Vec<u8>)>>,
+    /// By the columns that it has been asked by.
+    indexes: BTreeMap<Vec<usize>, Index>,
     bytes: usize,
     max_bytes: usize,
     followed: Option<Instant>,

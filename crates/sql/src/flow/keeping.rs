@@ -223,8 +223,8 @@ impl ProcessorPlan for KeepingPlan {
         self.flow.goes_by_event_time().then_some(reach / 1000 + 1)
     }
 
-    fn delay(&self) -> Millis {
-        self.flow.lateness / 1000
+    fn delay(&self) -> Option<Millis> {
+        self.flow.goes_by_event_time().then_some(self.flow.lateness / 1000)
     }
 }
 

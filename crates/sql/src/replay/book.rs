@@ -69,9 +69,10 @@ pub struct Replay {
     pub dead: u64,
     pub failures: Vec<String>,
     pub difference: Difference,
-    /// The table's topic, and where each of its partitions ended when the replay began.
+    /// The table's topic, and where each of its partitions ended when the replay began and when it was switched to.
     pub incarnation: String,
     pub began_at: Vec<u64>,
+    pub switched_at: Vec<u64>,
     /// Its rows are made of several inputs, so it also replaces those that the live flow writes later for its times.
     pub has_state: bool,
 }

@@ -8,7 +8,7 @@ use millrace_model::{BATCH_BYTES, Batch, REPLAY, Rows, TableSchema, digest};
 use millrace_runtime::control::Session;
 use millrace_runtime::stage::{Delivery, Failure, Txn};
 use millrace_runtime::{Outlet, Rehearsal};
-use millrace_topics::{Place, StoreKind};
+use millrace_topics::{PartitionReport, Place, StoreKind};
 
 use super::book::Replay;
 use crate::archive::layout::DAY;
@@ -100,7 +100,12 @@ impl Job {
         let rehearsal = rehearsal.ok_or_else(|| {
             refused(format!("`{table}` is no table or flow of the configuration, so nothing can rebuild it"))
         })?;
-        let (mut inputs, mut latest) = (Vec::new(), i64::MIN);
+        let mut inputs = Vec::new();
+        if rehearsal.delay().is_none() && self.replay.to.is_none() {
+            return Err(refused(
+                "this flow goes by another time than `_time`, so give the time up to which its input is complete, as `to`",
+            ));
+        }
         for (name, stage) in rehearsal.inputs() {
             let subject =
                 Subject { topic: history.report.topic(&name).ok_or("an input is not there yet")?.clone(), table: None };
@@ -112,20 +117,23 @@ impl Job {
             let position = |at| {
                 history.report.groups.iter().find(|own| (&own.group, &own.topic, own.partition) == (&stage, &name, at))
             };
-            let ends = Vec::from_iter(
-                (0..subject.topic.partitions.len() as u32).map(|at| position(at).map_or(0, |own| own.offset)),
-            );
-            let (mut whole_since, store) = (None, history.admin.store());
-            for ((at, partition), end) in (0..).zip(&subject.topic.partitions).zip(&ends) {
-                let time = |place| {
-                    Ok::<_, Failure>(
-                        store.browse(&name, at, place, BATCH_BYTES)?.iter().find_map(|own| newest(&own.batch)),
-                    )
-                };
-                latest = latest.max(time(Place::Offset(end.saturating_sub(1)))?.unwrap_or(i64::MIN));
-                if partition.start > 0 {
-                    whole_since = whole_since.max(time(Place::Earliest)?.or(Some(history.admin.now() * 1000)));
-                }
+            let end = |(at, own): (u32, &PartitionReport)| {
+                if rehearsal.has_state() { own.end } else { position(at).map_or(0, |own| own.offset) }
+            };
+            let ends = Vec::from_iter((0..).zip(&subject.topic.partitions).map(end));
+            let is_ahead = |own: &&Replay| {
+                own.table.as_ref() == Some(&name) && own.switched_at.iter().zip(&ends).any(|(its, end)| its > end)
+            };
+            if let Some(Replay { id, .. }) = history.replays.all.iter().find(is_ahead) {
+                return Err(refused(format!(
+                    "`{table}` has not read as far as replay {id} of `{name}`; let the pipeline catch up first"
+                )));
+            }
+            let mut whole_since = None;
+            for (at, _) in (0..).zip(&subject.topic.partitions).filter(|(_, partition)| partition.start > 0) {
+                let first = history.admin.store().browse(&name, at, Place::Earliest, BATCH_BYTES)?;
+                let time = first.iter().filter(|own| own.batch.only_for().is_none()).find_map(|own| newest(&own.batch));
+                whole_since = whole_since.max(time.or(Some(history.admin.now() * 1000)));
             }
             // An archive's first day may lack its beginning, unless it has the topic's.
             if let Some(since) = whole_since {
@@ -140,11 +148,6 @@ impl Job {
             inputs.push((subject, ends));
         }
         self.replay.incarnation = format!("{:016x}", target.topic.incarnation);
-        if rehearsal.has_state() {
-            // Later results may still get rows, and are the live flow's.
-            let certain = (latest / 1000).min(history.admin.now()).saturating_sub(rehearsal.delay());
-            self.replay.to = Some(self.replay.to.map_or(certain, |to| to.min(certain)));
-        }
         (self.replay.has_state, self.replay.began_at) =
             (rehearsal.has_state(), target.topic.partitions.iter().map(|own| own.end).collect());
         Ok(Work::Rebuild(rehearsal.into(), inputs, target))
@@ -178,6 +181,24 @@ impl Job {
         Ok(())
     }
 
+    /// The newest time among the inputs, or one that is as good for this replay.
+    fn latest(&self, inputs: &[(Subject, Vec<u64>)]) -> Result<i64, Failure> {
+        let (end, mut latest) = (self.replay.times().end.min(self.replay.started * 1000), None);
+        for times in [end.saturating_sub(DAY)..end.saturating_add(DAY), i64::MIN..i64::MAX] {
+            for (subject, _) in inputs {
+                for mut scan in self.history.read(subject, times.clone(), None)? {
+                    while let Some(delivery) = scan.next()? {
+                        latest = latest.max(newest(&delivery.batch));
+                    }
+                }
+            }
+            if let Some(latest) = latest {
+                return Ok(latest);
+            }
+        }
+        Err("its inputs hold no rows".into())
+    }
+
     /// The table's rows that the replay would replace.
     fn old_rows(&self, target: &Subject, mut each: impl FnMut(&Rows) -> bool) -> Result<(), Failure> {
         for mut scan in self.history.read(target, self.replay.times(), None)? {
@@ -199,6 +220,11 @@ impl Job {
         out: &mut Out<'_>,
         report: &mut Report<'_>,
     ) -> Result<(), Failure> {
+        if let Some(delay) = rehearsal.delay().filter(|_| rehearsal.has_state()) {
+            // Later results may still get rows, and are the live flow's.
+            let certain = (self.latest(inputs)? / 1000).min(self.replay.started).saturating_sub(delay);
+            self.replay.to = Some(self.replay.to.map_or(certain, |to| to.min(certain)));
+        }
         let (mut counts, mut before, mut last) = (HashMap::<u64, u32>::new(), 0, None::<TableSchema>);
         self.old_rows(target, |rows| {
             before += rows.len() as u64;

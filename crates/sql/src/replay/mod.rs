@@ -90,12 +90,13 @@ impl Replayer {
         &self,
         id: u64,
         state: State,
-        refusal: impl FnOnce(&Replay, &[Replay]) -> Option<&'static str>,
+        refusal: impl FnOnce(&mut Replay, &[Replay]) -> Option<&'static str>,
     ) -> Result<Replay, Failure> {
         self.change(|all| {
             let at =
                 all.iter().position(|own| own.id == id).ok_or_else(|| refused(format!("there is no replay {id}")))?;
-            refusal(&all[at], &all[at + 1..]).map_or(Ok(()), |why| Err(refused(format!("replay {id} {why}"))))?;
+            let (earlier, later) = all.split_at_mut(at + 1);
+            refusal(&mut earlier[at], later).map_or(Ok(()), |why| Err(refused(format!("replay {id} {why}"))))?;
             all[at].state = state;
             Ok(all[at].clone())
         })
@@ -107,11 +108,15 @@ impl Replayer {
             let topic = own.table.as_ref().and_then(|table| history.subject(table).ok());
             let is_archived =
                 topic.as_ref().is_some_and(|own| history.archived_since(own).is_ok_and(|since| since.is_some()));
+            own.switched_at = topic.iter().flat_map(|own| &own.topic.partitions).map(|own| own.end).collect();
             let is_kept = |topic: &millrace_topics::TopicReport| {
                 topic.partitions.iter().zip(&own.began_at).all(|(partition, first)| partition.start <= *first)
             };
             match () {
                 () if own.state != State::Ready => Some("is not ready to be switched to"),
+                () if own.read == 0 && own.difference.before > 0 => {
+                    Some("has found no input, and would only take rows away")
+                }
                 () if later.iter().any(|new| new.table == own.table && new.state == State::Switched) => {
                     Some("is older than one that has been switched to")
                 }
