@@ -168,6 +168,21 @@ tables: {{ rows: {{ from: app, steps: [{{ pattern: 'line {{number}} {{rest}}' }}
 }
 
 #[test]
+fn what_a_former_consumer_group_has_not_read_moves_in_too() {
+    let Some(kafka) = Kafka::shared() else { return };
+    let (fleet, tail) = (fleet("grouped", kafka, None, &[APP, COPY].concat()), "path: out/app.log");
+    let mut worker = fleet.machine("a");
+    let clustered = worker.site.read("m.yaml");
+    worker.site.write("m.yaml", fleet.pipeline.replace(tail, &format!("{tail}, consumer_group: all")));
+    worker.site.append("logs/a.log", numbered(0..100));
+    worker.site.once();
+    worker.site.pipe("topic produce app -c m.yaml", numbered(100..300)).expect(0);
+    worker.site.write("m.yaml", clustered);
+    worker.start();
+    wait_for_copies(&[&worker], &numbered(0..300));
+}
+
+#[test]
 fn a_foreign_record_is_an_event_and_a_dead_letter_can_be_sent_again() {
     let Some(kafka) = Kafka::shared() else { return };
     let table = |kind: &str| {

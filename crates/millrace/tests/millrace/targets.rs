@@ -7,7 +7,7 @@ use millrace_testkit::servers::{ClickHouse, Make, OpenSearch, script};
 use serde_json::json;
 
 use crate::capture::{Db, MYSQLS, Server, writes};
-use crate::site::{Site, assert_same};
+use crate::site::{Site, assert_same, json_lines};
 
 /// A database to write to. Without a server it is SQLite, in the file `db`.
 struct Target(Option<Db>);
@@ -147,14 +147,14 @@ target.sink());
         let rows = |from: &str| target.sql(&site, &format!("SELECT id, n, big FROM {from} ORDER BY id"));
         assert_eq!([rows("t"), rows("shop_t WHERE ums_active_ = 1")], [&*expected; 2]);
         assert!(rows("shop_t").lines().count() > model.len());
-        deliver_shuffled(&site, "c", &["hard", "soft"], || {
+        deliver_again(&site, "c", &["hard", "soft"], || {
             assert_eq!([rows("t"), rows("shop_t WHERE ums_active_ = 1")], [&*expected; 2])
         });
     }
 }
 
 /// Runs the sinks again from several places in their topic, picked at random, and kills them on their way.
-fn deliver_shuffled(site: &Site, topic: &str, sinks: &[&str], check: impl Fn()) {
+fn deliver_again(site: &Site, topic: &str, sinks: &[&str], check: impl Fn()) {
     let mut rng = fastrand::Rng::with_seed(4);
     let lines = site.status();
     let end =
@@ -207,7 +207,34 @@ fn mysql_through_a_masked_flow_to_postgresql_ends_equal_under_writes_new_columns
     };
     check();
     assert!(site.note("sink:s", "with a zero") > 0);
-    deliver_shuffled(&site, "t", &["s"], check);
+    deliver_again(&site, "t", &["s"], check);
+
+    // Each row once more, in any order: in messages of a hundred, since the sink commits each.
+    let mut rows = json_lines(&site.run("topic tail t --from earliest --format ums -c m.yaml").expect(0).stdout);
+    rows.retain(|message| message["protocol"]["type"].as_str().unwrap().ends_with("_data"));
+    rng.shuffle(&mut rows);
+    rows.sort_by_cached_key(|message| message["schema"].to_string());
+    let message = |some: &[serde_json::Value]| {
+        let payload = Vec::from_iter(some.iter().map(|own| &own["payload"][0]));
+        json!({ "protocol": some[0]["protocol"], "schema": some[0]["schema"], "payload": payload }).to_string()
+    };
+    let versions = rows.chunk_by(|a, b| a["schema"] == b["schema"]);
+    let mut messages = Vec::from_iter(versions.flat_map(|own| own.chunks(100)).map(message));
+    rng.shuffle(&mut messages);
+    let again = format!("again: {{ {}, from: again, table: t, key: id }}, s:", target.sink());
+    site.write(
+        "m.yaml",
+        site.read("m.yaml").replace("{ s:", &format!("{{ {again}")) + "\ntopics: { again: { rows: true } }",
+    );
+    site.pipe("topic produce again --format ums -c m.yaml", messages.join("\n")).expect(0);
+    site.once();
+    assert_eq!(
+        (site.stage("sink:again")["done"].as_u64(), rows.len() > 9999),
+        (Some(rows.len() as u64), true),
+        "{}",
+        site.dead_letters().stdout
+    );
+    check();
 }
 
 #[test]
@@ -342,6 +369,6 @@ fn opensearch_has_each_key_in_its_last_state() {
         String::from_iter(rows.iter().map(|(id, n)| format!("{id}\t{n}\n")))
     };
     assert_eq!([rows("hard"), rows("soft")], [&*expected; 2]);
-    deliver_shuffled(&site, "c", &["hard", "soft"], || {});
+    deliver_again(&site, "c", &["hard", "soft"], || {});
     assert_eq!([rows("hard"), rows("soft")], [&*expected; 2]);
 }
