@@ -15,7 +15,7 @@ use crate::capture::{Endpoint, EndpointOptions};
 use crate::sinks::link::{Address, Link, Refused};
 
 const KEYS_AT_ONCE: usize = 1000;
-/// Of the rows for so many keys.
+/// Of the rows in one answer. A flow refuses a key that has far fewer.
 const ROWS_MAX: usize = 100_000;
 const REDIS_TIME: Duration = Duration::from_secs(10);
 
@@ -75,11 +75,7 @@ impl Lookup for Asking {
         let mut open: Vec<_> = tuples.chunks(KEYS_AT_ONCE).collect();
         while let Some(some) = open.pop() {
             match link.select(format!("{head} ({}) LIMIT {}", some.join(", "), ROWS_MAX + 1)) {
-                Ok(rows) if rows.len() > ROWS_MAX => {
-                    return Err(
-                        format!("`{table}` has over {ROWS_MAX} rows for {} keys; join by its key", some.len()).into()
-                    );
-                }
+                Ok(rows) if rows.len() > ROWS_MAX && some.len() > 1 => open.extend(some.chunks(some.len().div_ceil(2))),
                 Ok(rows) => found.extend(rows),
                 Err(failure) if failure.is::<Refused>() => {
                     open.extend(some.chunks(some.len().div_ceil(2)).filter(|_| some.len() > 1))

@@ -48,6 +48,14 @@ pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
+pub fn trim_zeros(digits: &str) -> &str {
+    if digits.contains('.') && !digits.contains(['e', 'E']) {
+        digits.trim_end_matches('0').trim_end_matches('.')
+    } else {
+        digits
+    }
+}
+
 /// A length of time becomes seconds, and a list or a struct JSON.
 pub fn to_stored(array: &ArrayRef) -> Result<ArrayRef> {
     match (array.data_type(), stored_type(array.data_type())) {
@@ -58,10 +66,7 @@ pub fn to_stored(array: &ArrayRef) -> Result<ArrayRef> {
         }
         (_, ColumnType::Decimal) => {
             let digits = cast(array, &DataType::Utf8)?;
-            let trimmed = digits.as_string::<i32>().iter().map(|text| match text? {
-                text if text.contains('.') => Some(text.trim_end_matches('0').trim_end_matches('.')),
-                whole => Some(whole),
-            });
+            let trimmed = digits.as_string::<i32>().iter().map(|text| text.map(trim_zeros));
             Ok(Arc::new(trimmed.collect::<StringArray>()))
         }
         (kind, ColumnType::Json) => {
@@ -152,6 +157,10 @@ pub fn retain(rows: &Rows, keep: impl Fn(usize) -> bool) -> Result<Rows, Failure
 
 pub fn size_of_all(arrays: &[ArrayRef]) -> usize {
     arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum()
+}
+
+pub fn row_bytes(rows: &RecordBatch) -> usize {
+    size_of_all(rows.columns()) / rows.num_rows().max(1)
 }
 
 /// The starts and lengths of slices that each fill a record.

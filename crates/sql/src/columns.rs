@@ -11,6 +11,7 @@ use millrace_codecs::{json, lossy, parse_decimal, parse_value, write_value};
 use millrace_model::{
     Batch, Column, ColumnType, EventBatch, EventsBuilder, Hosts, Millis, Op, Row, Rows, RowsBuilder, TableSchema, Value,
 };
+use millrace_runtime::Monitor;
 use serde_json::value::RawValue;
 
 use crate::arrays::loose;
@@ -85,6 +86,20 @@ pub fn events_of(rows: &Rows, zone: Option<String>) -> EventBatch {
         );
     }
     events.finish(Arc::new(millrace_model::Shared { zone, ..Default::default() }))
+}
+
+/// Says so if rows lack a column that was declared for them, which may be a slip of the pen.
+pub fn notice_missing(wanted: &[Column], schema: &TableSchema, monitor: &Monitor) {
+    let has = |name: &str| {
+        is_raw(schema) || is_system(name) || schema.columns.iter().any(|own| own.name == name || own.is_open())
+    };
+    let (table, lacking) = (schema.namespace.qualified(), wanted.iter().find(|own| !has(&own.name)));
+    match lacking {
+        Some(Column { name, .. }) => {
+            monitor.notice(&format!("columns of {table}"), &format!("`{table}` has no column `{name}`, which is null"))
+        }
+        None => monitor.clear(&format!("columns of {table}")),
+    }
 }
 
 /// Turns text into values.

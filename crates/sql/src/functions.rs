@@ -6,7 +6,9 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, ListBuilder, StringArray, StringBuilder};
 use datafusion::arrow::datatypes::{DataType, TimestampMicrosecondType};
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err, plan_err};
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
+};
 use millrace_codecs::{json, lossy, write_value};
 use millrace_model::{Column, ColumnType, Op, Row, RowsBuilder, Value};
 use millrace_script::{Script, Value as Lua};
@@ -167,7 +169,8 @@ fn to_lua(value: Value<'_>) -> Lua {
 /// It is volatile, so that planning never runs the script.
 pub fn lua(name: &str, script: Script, returns: ColumnType) -> ScalarUDF {
     let result = Column::new(format!("{name}()"), returns);
-    function((name, Signature::variadic_any(Volatility::Volatile), sql_type(returns)), move |arguments, len| {
+    let any = Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Volatile);
+    function((name, any, sql_type(returns)), move |arguments, len| {
         let rows = as_rows(arguments, len)?;
         let views: Vec<_> = rows.columns().collect();
         let list =

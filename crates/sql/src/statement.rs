@@ -14,7 +14,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement as Outer;
 use datafusion::sql::sqlparser::ast::{
     self, Expr, GroupByExpr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, VisitMut,
-    VisitorMut, visit_expressions_mut,
+    VisitorMut, visit_expressions_mut, visit_relations,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -22,6 +22,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use futures_util::FutureExt;
 use millrace_model::options::suggest;
 
+use crate::columns::is_system;
 use crate::functions;
 
 /// Planning recurses as deeply as a statement is long.
@@ -42,6 +43,8 @@ pub struct Facts {
     /// How often a table is named.
     pub mentions: usize,
     pub has_star: bool,
+    /// The columns that some SELECT lists by name.
+    pub selected: BTreeSet<String>,
     made: BTreeSet<String>,
 }
 
@@ -57,6 +60,8 @@ fn bounds(group: &Expr) -> Option<[String; 2]> {
     let ast::FunctionArguments::List(list) = &call.args else { return None };
     let end = match (&*call.name.to_string().to_lowercase(), &list.args[..]) {
         ("tumble" | "hop", [_, .., size]) => format!("({call} + {size})"),
+        ("date_bin", [size, ..]) => format!("({call} + {size})"),
+        ("date_trunc", [unit, _]) => format!("({call} + INTERVAL '1 {}')", unit.to_string().trim_matches('\'')),
         ("session", [time, gap]) => format!("(max({time}) + {gap})"),
         ("sequence", [time, ..]) => format!("max({time})"),
         _ => return None,
@@ -73,14 +78,49 @@ impl VisitorMut for Facts {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        self.made.extend(query.with.iter().flat_map(|with| &with.cte_tables).map(|own| own.alias.name.value.clone()));
+        for own in query.with.iter().flat_map(|with| &with.cte_tables) {
+            // It may have the name of the table that it reads.
+            let name = &own.alias.name.value;
+            let is_named = |table: &ObjectName| matches!(&table.0[..], [only] if only.as_ident().is_some_and(|only| only.value == *name));
+            let reads = visit_relations(&own.query, |table| {
+                if is_named(table) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            });
+            if self.made.insert(name.clone()) && reads.is_break() {
+                self.mentions += usize::from(self.tables.insert(name.clone()));
+            }
+        }
         ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
         let groups = if let GroupByExpr::Expressions(all, _) = &select.group_by { Some(&all[..]) } else { None };
         self.has_groups |= groups.is_none_or(|all| !all.is_empty());
-        let Some(bounds) = groups.into_iter().flatten().find_map(bounds) else { return ControlFlow::Continue(()) };
+        let name = |item: &SelectItem| match item {
+            SelectItem::UnnamedExpr(Expr::Identifier(name)) | SelectItem::ExprWithAlias { alias: name, .. } => {
+                Some(name.value.clone())
+            }
+            SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => parts.last().map(|name| name.value.clone()),
+            _ => None,
+        };
+        self.selected.extend(select.projection.iter().filter_map(name));
+        // A group may be the name or the number of a column.
+        let meant = |group: &Expr| {
+            let items = (1..)
+                .zip(&select.projection)
+                .filter(|(at, item)| [Some(at.to_string()), name(item)].contains(&Some(group.to_string())));
+            let mut found = items.filter_map(|(_, item): (usize, _)| match item {
+                SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => bounds(expr),
+                _ => None,
+            });
+            bounds(group).or_else(|| found.next())
+        };
+        let bounds = groups.into_iter().flatten().find_map(meant);
+        if select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_))) {
+            let is_in_star = |item: &SelectItem| matches!(item, SelectItem::UnnamedExpr(Expr::Identifier(name)) if is_system(&name.value));
+            let named = Vec::from_iter(select.projection.extract_if(.., |item| is_in_star(item)));
+            self.names.extend(named.iter().filter_map(name));
+        }
+        let Some(bounds) = bounds else { return ControlFlow::Continue(()) };
         for item in &mut select.projection {
             if let SelectItem::UnnamedExpr(expr) = item
                 && is_bound(expr).is_some()

@@ -288,6 +288,8 @@ fn an_idle_input_closes_windows_a_late_row_is_kept_and_one_from_the_future_close
     let _daemon = site.start();
     site.write("logs/a", line(0, "1 a A 1 []") + &line(4_000_000_000, "2 future A 1 []") + &line(1, "3 a A 1 []"));
     site.wait_for("out", "{\"who\":\"a\",\"n\":2}\n");
+    site.append("logs/a", line(4_000_000_000, "2 future A 1 []"));
+    site.wait_until("it has come by itself", || site.stage("flow:f")["done"] == 4);
     site.append("logs/a", line(1, "4 a A 1 []") + &line(600, "5 b A 1 []"));
     site.wait_for("out", "{\"who\":\"a\",\"n\":2}\n{\"who\":\"b\",\"n\":1}\n");
     site.dead_letters().says(&["it is late", "`lateness`"]);
@@ -373,4 +375,78 @@ fn a_flow_is_previewed_published_and_feeds_an_alert_and_a_tenant() {
     editor
         .call("POST", "flows/g/preview", json!({ "sql": "SELECT * FROM e JOIN l ON who = k", "lookups": lookups }))
         .expect(403);
+}
+
+#[test]
+fn sql_as_people_write_it_runs() {
+    let minute = "tumble(_time, INTERVAL '1 minute')";
+    let cases = [
+        (
+            "SELECT to_unixtime(window_end) % 600 AS t, count(*) FROM e GROUP BY date_trunc('minute', _time)",
+            "60|2\n120|1\n",
+        ),
+        (
+            &format!("SELECT count(*), window_end - w AS s, {minute} AS w FROM e GROUP BY 3")
+                .replace(" - w", " - window_start"),
+            "2|60.0|2026-01-01T00:00:00Z\n1|60.0|2026-01-01T00:01:00Z\n",
+        ),
+        ("WITH e AS (SELECT date_trunc('minute', _time) AS m, n FROM e) SELECT sum(n) FROM e GROUP BY m", "3\n4\n"),
+        (
+            "SELECT count(*) FROM e GROUP BY session(_time, INTERVAL '5 seconds') HAVING window_start > '2026-01-01T00:00:30Z'",
+            "1\n",
+        ),
+        ("SELECT * FROM (SELECT CAST(who AS BIGINT) AS v FROM e WHERE who ~ '^[0-9]+$') WHERE v > 1", "7\n"),
+        ("SELECT * FROM (SELECT _op, id FROM e) WHERE id = 1", "i|1\n"),
+        ("SELECT *, _op FROM e WHERE id = 1", "1|a|A|1|[]|i\n"),
+    ];
+    let site = Site::new(&pipeline(&Vec::from_iter(
+        ["a", "b", "c", "d", "f", "g", "h"]
+            .into_iter()
+            .zip(&cases)
+            .map(|(name, (sql, _))| (name, sql.to_string(), String::new())),
+    )));
+    site.write("logs/a", line(0, "1 a A 1 []") + &line(1, "2 a A 2 []") + &line(70, "3 7 A 4 []"));
+    site.once();
+    assert_eq!(site.dead_letters().stdout, "");
+    for (name, (sql, expected)) in ["a", "b", "c", "d", "f", "g", "h"].iter().zip(cases) {
+        assert_eq!(values(&site.read(&format!("out/{name}/rows"))), sorted(expected), "{sql}");
+    }
+}
+
+#[test]
+fn another_aggregate_gives_up_the_open_windows_and_a_group_that_overflows_fails_alone() {
+    let flow = |sum: &str| {
+        format!(r#"{{ sql: "SELECT who, {sum} AS s FROM e GROUP BY who, tumble(_time, INTERVAL '1 day')" }}"#)
+    };
+    let site = with_flow(&flow("sum(n * 1000)"));
+    let daemon = site.start();
+    site.write("logs/a", line(0, "1 a A 1 []"));
+    site.wait_until("it is counted", || site.stage("flow:f")["done"] == 1);
+    daemon.stop();
+    site.write("m.yaml", with_flow(&flow("sum(n + id)")).read("m.yaml"));
+    site.append("logs/a", line(1, "2 a A 1 []"));
+    site.once();
+    assert_eq!((values(&site.read("out")), site.note("flow:f", "given up")), ("a|3\n".to_owned(), 1));
+
+    let site = with_flow(&flow("avg(CAST(tags AS DECIMAL(76, 18)))"));
+    site.write(
+        "logs/a",
+        line(0, "1 a A 1 2") + &line(0, &format!("2 big A 1 1{}", "0".repeat(55))) + &line(0, "3 c A 1 4"),
+    );
+    site.once();
+    assert_eq!(values(&site.read("out")), "a|2\nc|4\n");
+    site.dead_letters().says(&["a result has failed", "big"]);
+}
+
+#[test]
+fn a_mask_reaches_open_columns_after_a_join() {
+    let on = "ON json_text(a._fields, 'id') = json_text(b._fields, 'id') AND b._time BETWEEN a._time AND a._time + INTERVAL '1 minute'";
+    let site = with_flow(
+        &json!({ "sql": format!("SELECT a.* FROM j a JOIN j b {on}"), "mask": { "phone": { "replace": "x" } } })
+            .to_string(),
+    );
+    site.write("m.yaml", site.read("m.yaml").replace("  e:\n", "  j: { from: app, steps: [{ json: {} }] }\n  e:\n"));
+    site.write("logs/a", "{\"id\":1,\"phone\":\"CLEAR\"}\n");
+    site.once();
+    assert_eq!(site.read("out"), "{\"id\":1,\"phone\":\"x\"}\n");
 }

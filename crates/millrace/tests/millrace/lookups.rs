@@ -75,3 +75,27 @@ fn a_captured_table_is_whole_before_the_first_row_and_its_copy_outlives_a_kill()
     site.once();
     assert_eq!(rows(&site), format!("{JOINED}g,,\nh,Bo,\ni,filler,\n"));
 }
+
+#[test]
+fn a_delete_of_postgresql_passes_a_filter_and_a_decimal_is_found_whatever_its_zeros() {
+    let Some(db) = Db::postgres() else { return };
+    db.sql("CREATE TABLE $.t (id INT PRIMARY KEY, land TEXT, price NUMERIC); INSERT INTO $.t VALUES (1, 'eu', 10.5), (2, 'eu', 10), (3, 'eu', 7)");
+    db.sql("CREATE TABLE $.l (m NUMERIC(10, 2), name TEXT); INSERT INTO $.l VALUES (10.5, 'a'), (10, 'b'), (7, 'c'), (7, 'd')");
+    let lookup =
+        format!("l: {{ url: '{}', table: {}.l, columns: {{ m: decimal, name: string }} }}", db.reach().1, db.schema);
+    let config = |sql: &str| {
+        format!(
+            "{}flows: {{ f: {{ sql: \"{}\", lookups: {{ {lookup} }} }} }}",
+            db.source("tables: $.t"),
+            sql.replace('$', db.schema)
+        )
+    };
+    let site = Site::new(&config("SELECT count(*) FROM $.t JOIN l ON m = price"));
+    site.run("check m.yaml").expect(2).says(&["add a window"]);
+    site.write("m.yaml", config("SELECT id, name FROM $.t JOIN l ON m = price WHERE land = 'eu'"));
+    site.once();
+    db.sql("DELETE FROM $.t WHERE id = 1");
+    site.once();
+    assert_eq!(site.query("SELECT _op, id, name FROM f ORDER BY _seq"), "i,1,a\ni,2,b\nd,1,\n");
+    site.dead_letters().says(&["several rows of a lookup"]);
+}

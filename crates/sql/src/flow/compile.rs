@@ -1,12 +1,12 @@
 //! From DataFusion's plan to what a stream can run, or the reason why it never could.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, Result, plan_datafusion_err, plan_err};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, DataFusionError, Result, plan_datafusion_err, plan_err};
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
@@ -14,25 +14,25 @@ use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, ScalarUDF, lit
 use datafusion::optimizer::Optimizer;
 use datafusion::physical_expr::expressions::Column as Position;
 use datafusion::physical_expr::utils::collect_columns;
-use millrace_model::Column;
+use millrace_model::{Column, ColumnType};
 
 use super::join::Joining;
 use super::steps::{Branch, Formula, Lineage, LookupJoin, Step};
-use super::windows::Windowing;
-use crate::arrays::{lax, sql_schema, stored_type};
+use super::windowing::Windowing;
+use crate::arrays::{lax, sql_type, stored_type};
 use crate::columns::is_system;
 use crate::functions::GROUPINGS;
 use crate::statement::{Statement, session, with_stack};
 
-const RULES: [&str; 5] = [
-    "simplify_expressions",
-    "extract_equijoin_predicate",
-    "eliminate_cross_join",
-    "push_down_filter",
-    "optimize_projections",
-];
+const RULES: [&str; 4] =
+    ["simplify_expressions", "extract_equijoin_predicate", "eliminate_duplicated_expr", "optimize_projections"];
+/// They find a join's conditions in WHERE. They would also move one below a window, or before the filter that guards it.
+const JOIN_RULES: [&str; 2] = ["eliminate_cross_join", "push_down_filter"];
+/// Marks a column as JSON on its way through a plan.
+const IS_JSON: &str = "millrace.json";
 const UNSTEADY: [&str; 8] =
     ["now", "current_timestamp", "current_date", "current_time", "today", "random", "rand", "uuid"];
+const ABOUT_STREAMS: &str = "on a stream";
 const ONE_KEEPER: &str = "a flow has one window, sequence or join of two streams; let a second flow read this one";
 
 pub enum Keeper {
@@ -71,6 +71,18 @@ pub fn bare(expr: &Expr) -> &Expr {
         Expr::Cast(own) => bare(&own.expr),
         other => other,
     }
+}
+
+/// Expressions as text, whatever their tables are called.
+pub fn meaning<'e>(all: impl IntoIterator<Item = &'e Expr>) -> Result<String> {
+    let plain = |expr: Expr| match expr {
+        Expr::Column(column) => {
+            Ok(Transformed::yes(Expr::Column(datafusion::common::Column::new_unqualified(column.name))))
+        }
+        Expr::Alias(own) => Ok(Transformed::yes(*own.expr)),
+        other => Ok(Transformed::no(other)),
+    };
+    all.into_iter().map(|expr| Ok(format!("{};", expr.clone().transform_up(plain)?.data))).collect()
 }
 
 impl Branch {
@@ -242,9 +254,14 @@ impl Compiler<'_> {
                 plan_err!("DISTINCT and UNION would remember every row for ever; use UNION ALL, or group by a window")
             }
             LogicalPlan::Window(_) => plan_err!("OVER needs rows in order, and all of them; group by a window instead"),
-            _ => plan_err!("a flow selects FROM a table or a topic"),
+            _ => plan_err!("a flow selects FROM a table or a topic, and `unnest` stands among the columns of a SELECT"),
         }
     }
+}
+
+/// Whether the statement is good SQL, and cannot run on a stream.
+pub fn is_about_streams(error: &DataFusionError) -> bool {
+    matches!(error, DataFusionError::Context(about, _) if about == ABOUT_STREAMS)
 }
 
 /// `tables` has the columns of each name in the statement.
@@ -255,21 +272,33 @@ pub fn compile(
     functions: &[ScalarUDF],
 ) -> Result<Program> {
     if let Some(name) = UNSTEADY.iter().find(|name| statement.facts.functions.contains(**name)) {
-        return plan_err!(
+        return Err(plan_datafusion_err!(
             "with `{name}` a row would come out otherwise after a restart or in a replay; a row's time is `_time`"
-        );
+        )
+        .context(ABOUT_STREAMS));
     }
     with_stack(|| {
         let context = session(0, functions)?;
-        let empty = |columns: &[Column]| Arc::new(EmptyTable::new(sql_schema(columns))) as Arc<dyn TableProvider>;
+        let field = |own: &Column| {
+            let marks = (own.kind == ColumnType::Json).then(|| (IS_JSON.to_owned(), String::new()));
+            Field::new(&own.name, sql_type(own.kind), true).with_metadata(HashMap::from_iter(marks))
+        };
+        let schema = |columns: &[Column]| Arc::new(Schema::new(Vec::from_iter(columns.iter().map(field))));
+        let empty = |columns: &[Column]| Arc::new(EmptyTable::new(schema(columns))) as Arc<dyn TableProvider>;
         let plan = statement.plan(&context, tables.iter().map(|(name, own)| (name.clone(), empty(own))).collect())?;
-        let state = context.state();
-        let rules = state.optimizers().iter().filter(|rule| RULES.contains(&rule.name())).cloned().collect();
+        let (state, is_join) = (context.state(), statement.facts.mentions > 1 && !statement.facts.has_groups);
+        let rules = state
+            .optimizers()
+            .iter()
+            .filter(|rule| RULES.contains(&rule.name()) || is_join && JOIN_RULES.contains(&rule.name()))
+            .cloned()
+            .collect();
         let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
         let plan = Optimizer::with_rules(rules).optimize(plan, &state, |_, _| {})?;
-        let mut program = Compiler { state, tables, lookups }.stream(&plan)?;
+        let mut program =
+            Compiler { state, tables, lookups }.stream(&plan).map_err(|error| error.context(ABOUT_STREAMS))?;
         for (at, field) in plan.schema().fields().iter().enumerate() {
-            if statement.facts.has_star && is_system(field.name()) {
+            if statement.facts.has_star && is_system(field.name()) && !statement.facts.selected.contains(field.name()) {
                 continue;
             } else if program.output.iter().any(|(_, own)| own.name == *field.name()) {
                 return Err(plan_datafusion_err!(
@@ -280,6 +309,8 @@ pub fn compile(
             let copied = |(_, own): &(usize, Branch)| Some(own.columns[own.lineage[at].copy_of?].kind);
             let kinds = Vec::from_iter(program.branches.iter().filter(|_| program.keeper.is_none()).map(copied));
             let kind = kinds.first().copied().flatten().filter(|kind| kinds.iter().all(|own| *own == Some(*kind)));
+            let is_json = field.metadata().contains_key(IS_JSON) && *field.data_type() == DataType::Utf8;
+            let kind = kind.or(is_json.then_some(ColumnType::Json));
             program.output.push((at, Column::new(field.name(), kind.unwrap_or(stored_type(field.data_type())))));
         }
         Ok(program)

@@ -12,9 +12,9 @@ use millrace_runtime::stage::{Context, Failure, State, Txn};
 use millrace_topics::Place;
 use serde::{Deserialize, Serialize};
 
-use super::lookups::{key_of, row_of, utc_reader};
+use super::lookups::{key_of, row_of, typed, utc_reader};
 use crate::arrays::push_key;
-use crate::columns::Reader;
+use crate::columns::{Reader, notice_missing};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 const STEP_BYTES: usize = 32 * BATCH_BYTES;
@@ -88,7 +88,8 @@ impl Copy {
         let (stored, old) = ([&self.prefix[..], b"/", key].concat(), self.rows.remove(key));
         for (by, index) in &mut self.indexes {
             let mut entry = |texts| {
-                row_of(texts, &self.columns, &mut self.reader).map(|row| (key_of(&row, by.clone()), key.to_vec()))
+                row_of(texts, &self.columns, &mut self.reader)
+                    .map(|row| (key_of(&row, typed(by, &self.columns)), key.to_vec()))
             };
             old.as_ref().map(&mut entry).transpose()?.iter().for_each(|entry| _ = index.remove(entry));
             index.extend(texts.as_ref().map(entry).transpose()?);
@@ -175,6 +176,7 @@ impl Copy {
                     {
                         self.position.has_gap &= rows.op(0) != Op::Truncate;
                         self.apply(rows, txn)?;
+                        notice_missing(&self.columns, rows.schema(), &context.monitor);
                     }
                 }
                 let Some(last) = deliveries.last() else { break };
@@ -203,7 +205,7 @@ impl Copy {
     pub fn find(&mut self, by: &[usize], keys: &BTreeSet<Vec<u8>>, each: &mut dyn FnMut(&Row)) -> Result<()> {
         if !self.indexes.contains_key(by) {
             let entry = |(key, texts): (&Vec<u8>, _)| {
-                Ok((key_of(&row_of(texts, &self.columns, &mut self.reader)?, by.to_vec()), key.clone()))
+                Ok((key_of(&row_of(texts, &self.columns, &mut self.reader)?, typed(by, &self.columns)), key.clone()))
             };
             self.indexes.insert(by.to_vec(), self.rows.iter().map(entry).collect::<Result<_>>()?);
         }

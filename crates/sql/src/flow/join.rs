@@ -14,16 +14,20 @@ use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Join, JoinType, Operator, cast};
 use millrace_model::ColumnType;
+use millrace_runtime::stage::Failure;
 
 use super::chunks::Chunks;
-use super::compile::{Compiler, Keeper, Program, bare, handing};
-use super::keeping::{Closed, Keep};
-use super::steps::{Formula, Frame, PARTNERS_MAX};
-use crate::arrays::{batch, lax, take_all};
+use super::compile::{Compiler, Keeper, Program, bare, handing, meaning};
+use super::keeping::Keep;
+use super::results::{Closed, Results};
+use super::steps::{Formula, Frame, PARTNERS_MAX, check_pairs, isolate};
+use crate::arrays::{batch, lax, row_bytes, take_all};
 use crate::functions::{key_hash, micros};
 
 pub struct Joining {
     pub handed: [SchemaRef; 2],
+    /// Text that changes when stored state would mean something else.
+    pub meaning: String,
     /// What the right row's time may be, less the left one's.
     bound: RangeInclusive<i64>,
     condition: Formula,
@@ -100,17 +104,12 @@ impl Joining {
             handed.push(schema);
         }
         let (handed, condition) = ([handed[0].clone(), handed[1].clone()], compiler.condition(join)?);
-        let joining = Self { handed, bound, condition, is_outer, output: lax(join.schema.as_arrow()) };
+        let fields =
+            handed.iter().flat_map(|own| own.fields()).map(|own| format!("{} {}", own.name(), own.data_type()));
+        let (fields, keys) = (Vec::from_iter(fields), join.on.iter().flat_map(|(left, right)| [left, right]));
+        let meaning = format!("{fields:?}{}", meaning(keys.chain(times))?);
+        let joining = Self { meaning, handed, bound, condition, is_outer, output: lax(join.schema.as_arrow()) };
         Ok(Program { branches, keeper: Some((Keeper::Join(joining.into()), Vec::new())), output: Vec::new() })
-    }
-
-    /// Text that changes when stored state would mean something else.
-    pub fn describe(&self) -> String {
-        let fields = self
-            .handed
-            .iter()
-            .map(|own| Vec::from_iter(own.fields().iter().map(|own| format!("{} {}", own.name(), own.data_type()))));
-        format!("{:?}", Vec::from_iter(fields))
     }
 
     /// How long after its time a row may be needed: for its partners, and to tell that they have had one.
@@ -186,6 +185,8 @@ impl Joins {
                 later.push(time.max(other.1));
             }
         }
+        let widest = used.keys().map(|id| &chunks.all[id].rows).chain([rows]).map(row_bytes).max();
+        check_pairs(rows.num_rows(), own.len() * 2 * widest.unwrap_or(0))?;
         if own.is_empty() {
             return Ok((own, Closed { rows: RecordBatch::new_empty(self.plan.output.clone()), times: later }));
         }
@@ -211,7 +212,7 @@ impl Joins {
         let chosen = batch(rows.schema_ref(), take_all(rows.columns(), &UInt32Array::from(due.clone()))?, due.len())?;
         // A row that cannot be compared has a partner by key and time at least.
         let mut met = BTreeSet::new();
-        let failed = super::steps::isolate(due.len(), |start, len| {
+        let failed = isolate(due.len(), |start, len| {
             self.probe(side, &chosen.slice(start, len), chunks)
                 .map(|(stems, _)| met.extend(stems.iter().map(|at| start + *at as usize)))
         });
@@ -252,21 +253,20 @@ impl Keep for Joins {
         self.spans.values().map(|(first, _)| *first).min().unwrap_or(i64::MAX)
     }
 
-    fn close(&mut self, passed: Range<i64>, chunks: &mut Chunks) -> Result<Vec<Closed>> {
+    fn close(&mut self, passed: Range<i64>, chunks: &mut Chunks, results: &mut Results<'_>) -> Result<(), Failure> {
         let is_due = |(id, (first, last)): &(&u64, &(i64, i64))| {
             let side = chunks.all[id].side;
             self.plan.is_outer[side]
                 && *first < passed.end
                 && self.plan.partners(side, *last)[1].max(*last) >= passed.start
         };
-        let closed =
-            self.spans.iter().filter(is_due).map(|(id, _)| self.alone(*id, &passed, chunks)).collect::<Result<_>>()?;
+        self.spans.iter().filter(is_due).try_for_each(|(id, _)| results.emit(self.alone(*id, &passed, chunks)?))?;
         let reach = self.plan.reach();
         for (id, _) in self.spans.extract_if(.., |_, (_, last)| last.saturating_add(reach) < passed.end) {
             let Some(chunk) = chunks.remove(id) else { continue };
             entries(id, &chunk.rows).for_each(|entry| _ = self.indexes[chunk.side].remove(&entry));
         }
-        Ok(closed)
+        Ok(())
     }
 
     fn hashes(&self, state: &RecordBatch) -> Result<Vec<i64>> {

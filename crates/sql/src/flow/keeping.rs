@@ -10,15 +10,15 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{filter_record_batch, take, take_record_batch};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{filter_record_batch, take_record_batch};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{DataFusionError, Result, exec_err};
 use millrace_codecs::time::rfc3339;
 use millrace_model::options::Size;
-use millrace_model::{Batch, Column, DEAD, Millis, Namespace, Origin, Rows, Shared, TableSchema};
+use millrace_model::{Batch, Column, Millis, Namespace, Origin, Rows, TableSchema};
+use millrace_runtime::Beats;
 use millrace_runtime::stage::{Context, Delivery, Failure, Processor, ProcessorPlan, State, Txn};
-use millrace_runtime::{Beats, DeadLetters};
 use serde::{Deserialize, Serialize};
 
 use super::Flow;
@@ -27,9 +27,10 @@ use super::compile::{Keeper, Program};
 use super::join::{self, Joins};
 use super::lookups::Lookups;
 use super::output::{Form, Output};
-use super::steps::{Frame, isolate, run};
+use super::results::{Closed, Results};
+use super::steps::{Step, isolate};
 use super::windows::Windows;
-use crate::arrays::{as_rows, batch, cast, inserts, instants, to_stored};
+use crate::arrays::{batch, cast};
 
 const KEY: &[u8] = b"keeper1";
 /// How much state, and how much time, it allows a backlog before it stops waiting for the end of that.
@@ -37,12 +38,6 @@ const PATIENT_BYTES: usize = 8 << 20;
 const PATIENCE: Millis = 60_000;
 /// A time that lies further ahead of the clock does not move the watermark.
 const SKEW: i64 = 60_000_000;
-
-/// Results, before what the statement does to them last. Each has the time at which it became certain.
-pub struct Closed {
-    pub rows: RecordBatch,
-    pub times: Vec<i64>,
-}
 
 pub trait Keep: Send {
     fn is_late(&self, time: i64, watermark: i64) -> bool;
@@ -69,7 +64,7 @@ pub trait Keep: Send {
     fn due(&self) -> i64;
 
     /// The watermark has moved over these times.
-    fn close(&mut self, passed: Range<i64>, chunks: &mut Chunks) -> Result<Vec<Closed>>;
+    fn close(&mut self, passed: Range<i64>, chunks: &mut Chunks, results: &mut Results<'_>) -> Result<(), Failure>;
 
     /// Of the keys in a chunk.
     fn hashes(&self, state: &RecordBatch) -> Result<Vec<i64>>;
@@ -84,10 +79,10 @@ impl Keeper {
         }
     }
 
-    pub fn describe(&self) -> String {
+    pub fn meaning(&self) -> &str {
         match self {
-            Self::Windows(plan) => plan.describe(),
-            Self::Join(plan) => plan.describe(),
+            Self::Windows(plan) => &plan.meaning,
+            Self::Join(plan) => &plan.meaning,
         }
     }
 
@@ -233,60 +228,10 @@ impl Keeping {
         self.progress.newest.iter().map(|(_, time)| *time).max().unwrap_or(i64::MIN)
     }
 
-    fn set_aside(&self, rows: &Rows, failed: &[(usize, String)], origin: Origin, txn: &mut Txn) -> Result<(), Failure> {
-        let mut letters = DeadLetters::new(&self.context.stage, &self.flow.keyed, origin);
-        for (row, why) in failed {
-            match self.flow.dress.masks.is_empty() {
-                true => letters.push_row(rows, *row, why),
-                false => letters.push_reference(
-                    rows.times()[*row] / 1000,
-                    0,
-                    None,
-                    why.split(':').next().unwrap_or_default(),
-                ),
-            }
-        }
-        self.context.monitor.dead_letters(failed.len() as u64);
-        txn.write_packed(DEAD, 0, letters.finish(&Shared::default())?);
-        Ok(())
-    }
-
-    fn emit(&mut self, Closed { rows, times }: Closed, txn: &mut Txn) -> Result<(), Failure> {
-        let (Some((_, steps)), Some(form)) = (&self.program.keeper, &self.form) else { return Ok(()) };
-        let mut order = Vec::from_iter(0..times.len() as u32);
-        order.sort_by_key(|row| times[*row as usize]);
-        let times = instants(Vec::from_iter(order.iter().map(|row| times[*row as usize])));
-        let (rows, mut made) = (take_record_batch(&rows, &UInt32Array::from(order))?, Vec::new());
-        let failed = isolate(times.len(), |start, len| {
-            let frame = run(steps, Frame::new(rows.slice(start, len)), &mut self.lookups)?;
-            let columns =
-                self.program.output.iter().map(|(at, _)| to_stored(frame.batch.column(*at))).collect::<Result<_>>()?;
-            made.push(inserts(columns, take(&times.slice(start, len), &frame.stems, None)?.as_primitive().clone()));
-            Ok(())
-        })?;
-        let mut lost = failed.len();
-        for arrays in made {
-            let result = Rows::new(form.clear.clone(), arrays)?;
-            let withheld = self.output.write(form, &result, true, txn)?;
-            lost += withheld.len();
-            (!withheld.is_empty()).then(|| self.set_aside(&result, &withheld, Origin::default(), txn)).transpose()?;
-        }
-        if !failed.is_empty() {
-            let mut shown = as_rows(rows.columns(), times.len())?;
-            let names = rows
-                .schema()
-                .fields()
-                .iter()
-                .zip(&shown.schema().columns)
-                .map(|(own, column)| Column::new(own.name(), column.kind))
-                .collect();
-            shown = Rows::new(crate::arrays::loose(names)?, inserts(shown.arrays().columns, times))?;
-            let failed =
-                Vec::from_iter(failed.into_iter().map(|(row, why)| (row, format!("a result has failed: {why}"))));
-            self.set_aside(&shown, &failed, Origin::default(), txn)?;
-        }
-        txn.ledger.note("results that went to _dead", lost as u64);
-        Ok(())
+    fn parts<'a>(&'a mut self, txn: &'a mut Txn) -> Result<(&'a mut dyn Keep, &'a mut Chunks, Results<'a>), Failure> {
+        let Self { flow, program, context, form, lookups, output, keep, chunks, .. } = self;
+        let form = form.as_ref().ok_or("the flow has not begun")?;
+        Ok((&mut **keep, chunks, Results { flow, program, context, form, lookups, output, txn }))
     }
 
     fn take(&mut self, rows: &Rows, origin: Origin, txn: &mut Txn) -> Result<(), Failure> {
@@ -295,7 +240,7 @@ impl Keeping {
         let Some(label) = Label::of(rows).filter(|label| label.shape == self.flow.shape) else {
             txn.ledger.dead += rows.len() as u64;
             let why = |row| (row, "it was on its way when the flow's SQL was changed".to_owned());
-            return self.set_aside(rows, &Vec::from_iter(all.map(why)), origin, txn);
+            return self.parts(txn)?.2.set_aside(rows, &Vec::from_iter(all.map(why)), origin);
         };
         let (schema, arrays, times) = (&keeper.sides()[label.side], rows.arrays(), rows.times());
         let columns = [Arc::new(arrays.times) as ArrayRef].into_iter().chain(arrays.columns).zip(schema.fields());
@@ -305,11 +250,13 @@ impl Keeping {
             rows.len(),
         )?;
 
-        let horizon = self.context.clock.now() * 1000;
-        let newest = times.iter().copied().filter(|time| *time <= horizon + SKEW).max().unwrap_or(horizon);
-        let mut known = BTreeMap::from_iter(std::mem::take(&mut self.progress.newest));
-        known.entry((label.feeder, label.side)).and_modify(|time| *time = newest.max(*time)).or_insert(newest);
-        (self.progress.newest, self.is_stored) = (known.into_iter().collect(), false);
+        let now = self.context.clock.now();
+        if let Some(newest) = times.iter().copied().filter(|time| *time <= now * 1000 + SKEW).max() {
+            let mut known = BTreeMap::from_iter(std::mem::take(&mut self.progress.newest));
+            known.entry((label.feeder, label.side)).and_modify(|time| *time = newest.max(*time)).or_insert(newest);
+            (self.progress.newest, self.last_input) = (known.into_iter().collect(), now);
+        }
+        self.is_stored = false;
 
         let hashes = (label.parts != self.progress.parts).then(|| keeper.hashes(&handed)).transpose()?;
         let is_ours = |row: &usize| {
@@ -338,23 +285,23 @@ impl Keeping {
                 (take_record_batch(&handed, &chosen)?, kept.iter().map(|row| times[*row]).collect())
             }
         };
-        let mut closed = Vec::new();
+        let (keep, chunks, mut results) = self.parts(txn)?;
         let unfit = isolate(kept.len(), |start, len| {
-            let rows = (&times[start..start + len], &handed.slice(start, len));
-            self.keep.add(label.side, rows, watermark, &mut self.chunks).map(|own| closed.extend(own))
+            let closed =
+                keep.add(label.side, (&times[start..start + len], &handed.slice(start, len)), watermark, chunks)?;
+            closed.map_or(Ok(()), |closed| results.emit(closed)).map_err(DataFusionError::External)
         })?;
-        txn.ledger.done += (kept.len() - unfit.len()) as u64;
+        results.txn.ledger.done += (kept.len() - unfit.len()) as u64;
         failed.extend(unfit.into_iter().map(|(at, why)| (kept[at], format!("the flow has failed on it: {why}"))));
-        txn.ledger.dead += failed.len() as u64;
-        (!failed.is_empty()).then(|| self.set_aside(rows, &failed, origin, txn)).transpose()?;
-        closed.into_iter().try_for_each(|closed| self.emit(closed, txn))
+        results.txn.ledger.dead += failed.len() as u64;
+        results.set_aside(rows, &failed, origin)
     }
 
     fn close(&mut self, to: i64, txn: &mut Txn) -> Result<(), Failure> {
-        let started = Instant::now();
-        let closed = self.keep.close(self.progress.watermark..to, &mut self.chunks)?;
+        let (started, passed) = (Instant::now(), self.progress.watermark..to);
+        self.parts(txn).and_then(|(keep, chunks, mut results)| keep.close(passed, chunks, &mut results))?;
         self.next_close = Instant::now() + 4 * started.elapsed();
-        closed.into_iter().try_for_each(|closed| self.emit(closed, txn))
+        Ok(())
     }
 
     /// How far the rows can be taken to have come, before the lateness.
@@ -394,18 +341,13 @@ impl Processor for Keeping {
             );
             self.context.monitor.notice("changed", &why);
         }
-        let follows = self
-            .program
-            .keeper
-            .iter()
-            .flat_map(|(_, steps)| steps)
-            .any(|step| matches!(step, super::steps::Step::Lookup(_)));
+        let follows =
+            self.program.keeper.iter().flat_map(|(_, steps)| steps).any(|step| matches!(step, Step::Lookup(_)));
         self.is_ready = !follows || self.lookups.follow(&self.context, txn)?;
         Ok(())
     }
 
     fn process(&mut self, deliveries: &[Delivery], txn: &mut Txn) -> Result<(), Failure> {
-        self.last_input = self.context.clock.now();
         for delivery in deliveries {
             match &delivery.batch {
                 Batch::Rows(rows) => self.take(rows, delivery.origin, txn)?,
@@ -418,6 +360,12 @@ impl Processor for Keeping {
 
     fn prepare(&mut self, beats: Option<&Beats>, txn: &mut Txn) -> Result<(), Failure> {
         self.target = self.reached(beats).saturating_sub(self.flow.lateness).max(self.target);
+        // As long as all rows are ahead of the clock, as in another zone, they wait for it.
+        let target = if self.progress.newest.is_empty() {
+            (self.context.clock.now() * 1000).saturating_sub(self.flow.lateness)
+        } else {
+            self.target
+        };
         let (has_state, has_ended) =
             (!self.chunks.all.is_empty(), beats.is_some_and(|beats| self.context.has_ended(beats)));
         let is_pressed = self.chunks.bytes > self.flow.max_state / 2;
@@ -425,14 +373,14 @@ impl Processor for Keeping {
             self.close(i64::MAX, txn)?;
         } else if has_state
             && self.is_ready
-            && self.target > self.keep.due().max(self.progress.watermark)
+            && target > self.keep.due().max(self.progress.watermark)
             && (is_pressed || Instant::now() >= self.next_close)
         {
             let (state, written) = (self.chunks.bytes, txn.bytes());
-            self.close(self.target, txn)?;
+            self.close(target, txn)?;
             // A watermark that has changed nothing is not worth a commit.
             self.is_stored &= (state, written) == (self.chunks.bytes, txn.bytes());
-            self.progress.watermark = self.target;
+            self.progress.watermark = target;
         }
         self.chunks.save(txn)?;
         if !std::mem::replace(&mut self.is_stored, true) {

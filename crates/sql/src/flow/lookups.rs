@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use datafusion::common::{DataFusionError, Result};
 use millrace_codecs::time::Resolver;
-use millrace_model::{Column, Op, Row, Rows, RowsBuilder, Value};
+use millrace_model::{Column, ColumnType, Op, Row, Rows, RowsBuilder, Value};
 use millrace_runtime::lookup::{Lookup, LookupPlan, Texts};
 use millrace_runtime::stage::{Context, Failure, State, Txn};
 
 use super::copy::Copy;
-use crate::arrays::{loose, push_key};
+use crate::arrays::{loose, push_key, trim_zeros};
 use crate::columns::Reader;
 
+/// Of keys, and of rows.
 const CACHED_MAX: usize = 100_000;
 
 #[derive(Clone)]
@@ -34,7 +35,8 @@ pub struct Planned {
 type Cache = HashMap<(Vec<usize>, Vec<u8>), (Instant, Vec<Row>)>;
 
 enum Table {
-    Server(Box<dyn Lookup>, Duration, Cache),
+    /// With how many rows have been put into the cache.
+    Server(Box<dyn Lookup>, Duration, Cache, usize),
     Captured(Box<Copy>),
 }
 
@@ -43,10 +45,20 @@ pub struct Lookups {
     reader: Reader,
 }
 
-pub fn key_of(row: &Row, by: impl IntoIterator<Item = usize>) -> Vec<u8> {
+/// The values at these positions of a row, each with its column's type.
+pub fn key_of(row: &Row, by: impl IntoIterator<Item = (usize, ColumnType)>) -> Vec<u8> {
     let mut key = Vec::new();
-    by.into_iter().for_each(|at| push_key(&mut key, row.get(at)));
+    for (at, kind) in by {
+        match row.get(at) {
+            Value::Text(digits) if kind == ColumnType::Decimal => push_key(&mut key, Value::Text(trim_zeros(digits))),
+            value => push_key(&mut key, value),
+        }
+    }
     key
+}
+
+pub fn typed(by: &[usize], columns: &[Column]) -> Vec<(usize, ColumnType)> {
+    by.iter().map(|at| (*at, columns[*at].kind)).collect()
 }
 
 /// A server gives its times in UTC.
@@ -67,7 +79,7 @@ impl Lookups {
     pub fn open(planned: &BTreeMap<String, Planned>, max_state: usize, state: &State) -> Result<Self, Failure> {
         let open = |(name, Planned { columns, place }): (&String, &Planned)| {
             let table = match place {
-                Place::Server(plan, life) => Table::Server(plan.open(), *life, Cache::new()),
+                Place::Server(plan, life) => Table::Server(plan.open(), *life, Cache::new(), 0),
                 Place::Captured(topic, table) => {
                     Table::Captured(Copy::open(name, (topic, table), columns, max_state, state)?.into())
                 }
@@ -96,16 +108,18 @@ impl Lookups {
                 .zip(by)
                 .all(|(view, at)| self.reader.convert(view.get(row), &columns[*at], 0, &mut key).is_ok());
             if fits && (0..by.len()).all(|at| key.get(at) != Value::Null) {
-                wanted.entry(key_of(&key, 0..by.len())).or_insert_with(|| key.clone());
+                wanted
+                    .entry(key_of(&key, by.iter().map(|at| columns[*at].kind).enumerate()))
+                    .or_insert_with(|| key.clone());
             }
         }
         let mut builder = RowsBuilder::new(loose(columns.clone())?, wanted.len());
         let mut push = |row: &Row| builder.push_row(row, 0, "", Op::Insert, 0);
         match table {
             Table::Captured(copy) => copy.find(by, &BTreeSet::from_iter(wanted.into_keys()), &mut push)?,
-            Table::Server(server, life, cache) => {
-                if cache.len() > CACHED_MAX {
-                    cache.clear();
+            Table::Server(server, life, cache, cached) => {
+                if cache.len().max(*cached) > CACHED_MAX {
+                    (*cache, *cached) = Default::default();
                 }
                 let (now, name) = (Instant::now(), |key: &Vec<u8>| (by.to_vec(), key.clone()));
                 let is_stale = |key: &Vec<u8>| cache.get(&name(key)).is_none_or(|(time, _)| now - *time >= *life);
@@ -115,7 +129,8 @@ impl Lookups {
                 let mut found = HashMap::<_, Vec<_>>::new();
                 for texts in answer.map_err(DataFusionError::External)? {
                     let row = row_of(&texts, columns, &mut self.reader)?;
-                    found.entry(key_of(&row, by.iter().copied())).or_default().push(row);
+                    *cached += 1;
+                    found.entry(key_of(&row, typed(by, columns))).or_default().push(row);
                 }
                 cache.extend(stale.into_iter().map(|key| (name(key), (now, found.remove(key).unwrap_or_default()))));
                 wanted.keys().filter_map(|key| cache.get(&name(key))).flat_map(|(_, rows)| rows).for_each(push);

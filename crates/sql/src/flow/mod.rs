@@ -3,6 +3,7 @@
 mod chunks;
 mod compile;
 mod copy;
+mod groups;
 mod join;
 mod keeping;
 mod lookups;
@@ -11,8 +12,10 @@ mod output;
 mod passing;
 mod preview;
 mod reading;
+mod results;
 mod sequence;
 mod steps;
+mod windowing;
 mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,7 +25,7 @@ use std::time::Duration;
 use datafusion::logical_expr::ScalarUDF;
 use millrace_masks::Masks;
 use millrace_model::options::{Invalid, Pairs, Span, fits};
-use millrace_model::{Column, ColumnType, digest};
+use millrace_model::{Column, ColumnType, OPEN_COLUMNS, digest};
 use millrace_pipeline::{Entry, Problem};
 use millrace_runtime::lookup::{PlanLookup, Remote};
 use millrace_runtime::stage::{Content, Context, Failure};
@@ -31,7 +34,7 @@ use millrace_script::Script;
 use schemars::SchemaGenerator;
 use serde_json::{Value, json};
 
-use self::compile::{Program, compile};
+use self::compile::{Keeper, Program, compile, is_about_streams};
 use self::keeping::KeepingPlan;
 use self::lookups::{Place, Planned};
 use self::options::{FlowOptions, InputOptions, LookupOptions};
@@ -39,7 +42,7 @@ use self::output::Dress;
 pub use self::preview::{Preview, preview};
 use self::reading::ReadingPlan;
 use self::steps::Step;
-use crate::columns::{Draft, raw_columns, with_system};
+use crate::columns::{Draft, is_system, raw_columns, with_system};
 use crate::functions;
 use crate::statement::{Statement, explain};
 
@@ -56,6 +59,8 @@ struct Input {
     columns: Option<Vec<Column>>,
     /// Its columns are keys of raw events' JSON.
     in_body: bool,
+    /// It is one table, and no set of them.
+    is_one: bool,
 }
 
 struct Flow {
@@ -151,12 +156,14 @@ fn input(name: &str, options: InputOptions, entry: &Entry, planner: &mut Planner
         Some(tables) if !is_raw => {
             let mut all = Vec::new();
             tables.into_iter().for_each(|own| add(&mut all, own));
-            all.retain(|own| declared.iter().all(|new| new.name != own.name));
+            all.retain(|own| declared.iter().all(|new| new.name != own.name && !own.is_open()));
             Some([all, declared].concat())
         }
         _ => Some(declared).filter(|all| !all.is_empty()),
     };
+    let is_one = matches!(&from[..], [only] if !only.contains('*') && planner.captured(only).is_none());
     Ok(Input {
+        is_one,
         topics: found.into_iter().map(|(topic, _)| topic).collect(),
         from,
         namespace: options.namespace,
@@ -195,11 +202,13 @@ impl Flows {
         Ok(Planned { columns, place })
     }
 
+    /// `disorder` has for each flow so far how far behind its newest row another can be.
     fn flow(
         &self,
         entry: &Entry,
         (options, statement): (FlowOptions, Statement),
         planner: &mut Planner<'_, '_>,
+        disorder: &mut BTreeMap<String, i64>,
     ) -> Result<(), Problem> {
         let locate = |invalid: Invalid| entry.options().locate(invalid);
         let (facts, name) = (statement.facts.clone(), &entry.name);
@@ -255,19 +264,55 @@ impl Flows {
                         .within("sql"),
                 ));
             }
-            Some(_) => {}
+            // Only what is wrong whatever the columns' types are.
+            Some(_) => {
+                for kind in [ColumnType::Long, ColumnType::String] {
+                    let is_ours = |name: &&String| {
+                        !is_system(name)
+                            && flow.lookups.values().flat_map(|own| &own.columns).all(|own| own.name != **name)
+                    };
+                    let guessed =
+                        Vec::from_iter(facts.names.iter().filter(is_ours).map(|name| Column::new(name, kind)));
+                    if let Err(error) = flow.compile(&guessed)
+                        && (is_about_streams(&error) || explain(&error).starts_with("Invalid function"))
+                    {
+                        return Err(locate(Invalid::new(explain(&error)).within("sql")));
+                    }
+                }
+            }
             None => {
                 let program = flow.compile(&[]).map_err(|error| locate(Invalid::new(explain(&error)).within("sql")))?;
                 let mut schema = flow
                     .dress
                     .schema(program.output.iter().map(|(_, own)| own.clone()).collect(), 0)
                     .map_err(locate)?;
+                if !flow.dress.masks.is_empty()
+                    && schema.columns.iter().any(|own| own.name == OPEN_COLUMNS && !own.is_open())
+                {
+                    return Err(locate(
+                        Invalid::new("`_fields` is no JSON here, so the masks would miss its keys").within("sql"),
+                    ));
+                }
                 planner.set_columns(name, flow.dress.fit(&mut schema).map_err(locate)?.schema.columns);
-                flow.shape = program.keeper.as_ref().map_or(0, |(keeper, _)| digest(keeper.describe()));
+                flow.shape = program.keeper.as_ref().map_or(0, |(keeper, _)| digest(keeper.meaning()));
                 flow.program = Some(Arc::new(program));
             }
         }
         let kept = flow.program.clone().filter(|own| own.keeper.is_some());
+        let inherited = flow
+            .inputs
+            .values()
+            .flat_map(|own| &own.topics)
+            .filter_map(|topic| disorder.get(topic))
+            .max()
+            .copied()
+            .unwrap_or(0);
+        flow.lateness = flow.lateness.saturating_add(inherited);
+        let own = kept
+            .as_ref()
+            .and_then(|own| own.keeper.as_ref())
+            .map(|(keeper, _)| if let Keeper::Join(_) = keeper { flow.lateness } else { 0 });
+        disorder.insert(name.clone(), own.unwrap_or(inherited));
         let has_copy = flow.lookups.values().any(|own| matches!(own.place, Place::Captured(..)));
         let idle = [("lateness", options.lateness.is_some()), ("max_state", options.max_state.is_some() && !has_copy)];
         if let Some((key, _)) = idle.iter().find(|(_, is_given)| *is_given && kept.is_none()) {
@@ -278,7 +323,7 @@ impl Flows {
         let (topics, flow) =
             (BTreeSet::from_iter(flow.inputs.values().flat_map(|own| own.topics.clone())), Arc::new(flow));
         let known = Vec::from_iter(flow.inputs.values().map(|own| (&own.topics, &own.columns)));
-        let fingerprint = format!("{}{known:?}", entry.fingerprint());
+        let fingerprint = format!("{}{known:?}{inherited}", entry.fingerprint());
         planner.table_topic(name, None).map_err(locate)?;
         if let Some(program) = &kept {
             planner.keyed_topic(&flow.keyed).map_err(locate)?;
@@ -317,7 +362,7 @@ impl Extension for Flows {
 
     /// Each is planned after those that it reads.
     fn plan(&self, planner: &mut Planner<'_, '_>) {
-        let (all, mut open) = (&planner.pipeline().flows, Vec::new());
+        let (all, mut open, mut disorder) = (&planner.pipeline().flows, Vec::new(), BTreeMap::new());
         for entry in all {
             let own = read(entry, planner);
             open.extend(planner.problems().keep(own).map(|own| (entry, own)));
@@ -337,7 +382,7 @@ impl Extension for Flows {
         };
         while let Some(at) = open.iter().position(|(_, own)| open.iter().all(|(other, _)| !reads(own, &other.name))) {
             let (entry, own) = open.remove(at);
-            let planned = self.flow(entry, own, planner);
+            let planned = self.flow(entry, own, planner, &mut disorder);
             if planner.problems().keep(planned).is_none() {
                 planner.table_topic(&entry.name, None).ok();
             }

@@ -7,6 +7,7 @@ use datafusion::arrow::compute::{nullif, take};
 use datafusion::common::{Result, exec_err};
 use millrace_model::{Arrays, ColumnType, Form, Op, Rows, TableSchema};
 
+use super::Flow;
 use super::compile::Program;
 use super::steps::{Branch, Frame, Step};
 use crate::arrays::{choose, to_stored};
@@ -24,14 +25,15 @@ pub struct Passage {
 }
 
 impl Passage {
-    /// Fills in what `schema` has from the input. `is_log` is whether the statement looks at `_op`.
+    /// Fills in what `schema` has from the input.
     pub fn new(
+        flow: &Flow,
         program: &Program,
         branch: &Branch,
         input: &TableSchema,
-        is_log: bool,
         schema: &mut TableSchema,
-    ) -> Self {
+    ) -> Result<Self, String> {
+        let is_log = flow.statement.facts.names.contains("_op");
         let places =
             Vec::from_iter(branch.columns.iter().map(|column| input.columns.iter().position(|own| own == column)));
         let needs_ids = program.branches.len() > 1 || branch.steps.iter().any(|step| matches!(step, Step::Unnest(..)));
@@ -48,7 +50,31 @@ impl Passage {
             (schema.key, schema.is_changes, schema.may_omit) =
                 (key.collect::<Option<_>>().unwrap_or_default(), input.is_changes, input.may_omit);
         }
-        Self { places, keeps_ops, needs_ids: needs_ids || is_raw(input), deletes: !schema.key.is_empty() }
+        let is_of_key =
+            |reads: &BTreeSet<usize>| reads.iter().all(|at| places[*at].is_some_and(|at| input.key.contains(&at)));
+        let own = Vec::from_iter(
+            program.output.iter().enumerate().filter(|(_, (_, column))| flow.dress.key.contains(&column.name)),
+        );
+        let is_same = own.len() == schema.key.len() && own.iter().all(|(at, _)| schema.key.contains(at));
+        let is_steady =
+            is_of_key(&branch.tested) && own.iter().all(|(_, (at, _))| is_of_key(&branch.lineage[*at].reads));
+        if keeps_ops && !input.key.is_empty() && !own.is_empty() && !is_same && !is_steady {
+            let why = "so a change could leave its old row behind; remove `key`, and pass the input's key as it is";
+            return Err(format!(
+                "its `key` or its filter uses more than the key of `{}`, {why}",
+                input.namespace.qualified()
+            ));
+        }
+        let deletes = !schema.key.is_empty() && (own.is_empty() || is_same);
+        Ok(Self { places, keeps_ops, needs_ids: needs_ids || is_raw(input), deletes })
+    }
+
+    /// A delete may have nothing but its key, and needs no more.
+    pub fn without_deletes(&self, frame: Frame, rows: &Rows) -> Result<Frame> {
+        match self.deletes && rows.ops().contains(&(Op::Delete as u8)) {
+            true => frame.retain(|row| rows.op(row) != Op::Delete),
+            false => Ok(frame),
+        }
     }
 
     /// A truncate has no values to work on.
@@ -59,7 +85,8 @@ impl Passage {
 
     /// For a row, a bit for each column of the result that is made only of values that an update has left out.
     fn unchanged(&self, program: &Program, branch: &Branch, rows: &Rows, row: usize) -> Result<Vec<u8>> {
-        let is_absent = |at: &usize| self.places[*at].is_some_and(|at| rows.is_unchanged(row, at));
+        let is_needed = !self.deletes || rows.op(row) != Op::Delete;
+        let is_absent = |at: &usize| is_needed && self.places[*at].is_some_and(|at| rows.is_unchanged(row, at));
         let absent = BTreeSet::from_iter((0..self.places.len()).filter(is_absent));
         let (mut bits, mut needed) =
             (vec![0; program.output.len().div_ceil(8)], branch.tested.intersection(&absent).next());
@@ -71,7 +98,7 @@ impl Passage {
         }
         match needed.map(|at| &branch.columns[*at].name) {
             Some(name) => {
-                exec_err!("the update leaves out `{name}`, which the flow needs; give the table REPLICA IDENTITY FULL")
+                exec_err!("the change leaves out `{name}`, which the flow needs; give the table REPLICA IDENTITY FULL")
             }
             None => Ok(bits),
         }
@@ -87,6 +114,9 @@ impl Passage {
         // Each a row of the input, with its place in the frame if it has passed.
         let mut order = Vec::from_iter((0..).zip(frame.stems.values()).map(|(at, stem)| (*stem, Some(at))));
         if self.deletes {
+            if frame.stems.values().windows(2).any(|pair| pair[0] == pair[1]) {
+                return exec_err!("it meets several rows of a lookup, which cannot all have its key");
+            }
             let is_gone = |row: &u32| {
                 matches!(rows.op(*row as usize), Op::Update | Op::Delete)
                     && frame.stems.values().binary_search(row).is_err()

@@ -19,7 +19,7 @@ use super::output::{Form, Output};
 use super::passing::Passage;
 use super::steps::{Branch, Frame, isolate, run};
 use crate::arrays::{cast, choose, inserts, pieces, retain, stored_type, to_stored};
-use crate::columns::{Reader, rows_of};
+use crate::columns::{Reader, notice_missing, rows_of};
 use crate::statement::explain;
 
 /// Of the schemas that it has met.
@@ -87,11 +87,15 @@ impl Reading {
             |why| format!("its SQL does not fit version {} of `{table}`: {}", input.namespace.version(), explain(&why));
         let program =
             flow.program.clone().map_or_else(|| flow.compile(&input.columns).map(Arc::new), Ok).map_err(unfit)?;
+        let ours = program
+            .branches
+            .iter()
+            .filter(|(_, own)| flow.inputs[&own.input].is_one && flow.inputs[&own.input].from.contains(&table));
+        ours.for_each(|(_, branch)| notice_missing(&branch.columns, input, &self.context.monitor));
         let mut passages = Vec::new();
         for (_, branch) in program.branches.iter().filter(|_| program.keeper.is_none()) {
             let mut schema = flow.dress.schema(program.output.iter().map(|(_, own)| own.clone()).collect(), 0)?;
-            let passage =
-                Passage::new(&program, branch, input, flow.statement.facts.names.contains("_op"), &mut schema);
+            let passage = Passage::new(flow, &program, branch, input, &mut schema)?;
             passages.push((passage, self.output.form(if flow.program.is_some() { "" } else { &table }, schema, txn)?));
         }
         if self.fits.len() >= FITS_MAX {
@@ -148,11 +152,23 @@ impl Reading {
             let rows = rows.slice(start, len);
             if rows.op(0) == Op::Truncate {
                 let kept = passage.and_then(|(passage, form)| passage.truncate(&rows, &form.clear));
+                if kept.is_some() && !self.flow.inputs[&branch.input].is_one {
+                    let why = format!(
+                        "`{}` was emptied, and its rows stay among those of the flow's other tables",
+                        fit.input.namespace.qualified()
+                    );
+                    self.context.monitor.notice("truncate", &why);
+                    return Ok(());
+                }
                 made.extend(kept.map(|arrays| (start, arrays, UInt32Array::from_iter_values(0..len as u32))));
                 return Ok(());
             }
             let stored = self.reader.columns(&rows, &branch.columns, in_body)?;
-            let frame = run(&branch.steps, branch.frame(&stored, &rows, passage.is_none())?, &mut self.lookups)?;
+            let mut frame = branch.frame(&stored, &rows, passage.is_none())?;
+            if let Some((passage, _)) = passage {
+                frame = passage.without_deletes(frame, &rows)?;
+            }
+            let frame = run(&branch.steps, frame, &mut self.lookups)?;
             match passage {
                 Some((passage, form)) => {
                     let (arrays, stems) =
@@ -225,8 +241,10 @@ impl Reading {
             }),
             Batch::Events(events) => {
                 shared = events.shared();
+                // Another branch may have taken it, and would again.
+                let target = Some(&**stage).filter(|_| fit.program.branches.len() == 1);
                 let failed = events.iter().enumerate().filter_map(|(at, event)| Some((at, event, fates.get(&at)?)));
-                failed.for_each(|(at, event, why)| letters.push(&event, at, Some(stage), why));
+                failed.for_each(|(at, event, why)| letters.push(&event, at, target, why));
             }
             _ => fates.iter().for_each(|(row, why)| letters.push_row(&rows, *row, why)),
         }

@@ -12,13 +12,21 @@ use millrace_model::{Column, Rows};
 use millrace_runtime::stage::Failure;
 
 use super::lookups::Lookups;
-use crate::arrays::{as_rows, batch, cast, hashes, take_all};
+use crate::arrays::{as_rows, batch, cast, hashes, row_bytes, take_all};
 use crate::statement::explain;
 
 pub type Formula = Arc<dyn PhysicalExpr>;
 
 /// A row that meets more than so many in a join is refused.
 pub const PARTNERS_MAX: usize = 1000;
+
+/// The pairs of several rows are made together only up to this size.
+const PAIRS_BYTES: usize = 8 << 20;
+
+/// Fails if so many rows make too much, so that [`isolate`] tries fewer.
+pub fn check_pairs(rows: usize, bytes: usize) -> Result<()> {
+    if rows > 1 && bytes > PAIRS_BYTES { exec_err!("too many pairs at once") } else { Ok(()) }
+}
 
 /// Rows on their way, each with the position of the row that it stems from.
 pub struct Frame {
@@ -82,6 +90,11 @@ impl Frame {
         Ok(Self { batch: filter_record_batch(&self.batch, passes.as_boolean())?, stems })
     }
 
+    pub fn retain(&self, keep: impl Fn(usize) -> bool) -> Result<Self> {
+        let rows = UInt32Array::from_iter_values((0..self.stems.len() as u32).filter(|row| keep(*row as usize)));
+        self.with(self.batch.schema_ref(), take_all(self.batch.columns(), &rows)?, &rows)
+    }
+
     fn with(&self, schema: &SchemaRef, columns: Vec<ArrayRef>, rows: &UInt32Array) -> Result<Self> {
         Ok(Self {
             batch: batch(schema, columns, rows.len())?,
@@ -124,6 +137,7 @@ impl Frame {
             }
             pairs.extend(partners.iter().map(|partner| (row, Some(*partner))));
         }
+        check_pairs(len, pairs.len() * (row_bytes(&self.batch) + row_bytes(&theirs)))?;
         let join_up = |pairs: &[(u32, Option<u32>)]| {
             let (left, right) =
                 (UInt32Array::from_iter_values(pairs.iter().map(|own| own.0)), pairs.iter().map(|own| own.1));
