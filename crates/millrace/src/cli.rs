@@ -40,6 +40,10 @@ pub enum Command {
     /// Runs SQL over the tables, or over log files
     #[cfg(feature = "server")]
     Query(crate::query::QueryArgs),
+    /// Runs a statement for `query` or the API
+    #[cfg(feature = "server")]
+    #[command(hide = true, name = millrace_sql::query::worker::COMMAND)]
+    QueryWorker,
     /// Rebuilds the past of a table or a flow, or sends it to a sink again
     #[cfg(feature = "server")]
     Replay(crate::replay::ReplayArgs),

@@ -107,6 +107,10 @@ pub fn main() -> ExitCode {
         #[cfg(feature = "server")]
         Command::Query(args) => query::query(&args),
         #[cfg(feature = "server")]
+        Command::QueryWorker => {
+            millrace_sql::query::worker::work().map(|()| ExitCode::SUCCESS).map_err(anyhow::Error::from_boxed)
+        }
+        #[cfg(feature = "server")]
         Command::Replay(args) => replay::replay(args),
         Command::Schema => check::schema(),
         Command::Alert(args) => alert::alert(args),

@@ -16,7 +16,7 @@ use millrace_model::{Column, Millis};
 use millrace_pipeline::{Entry, Fields, Pipeline, Problems, Secrets};
 use millrace_runtime::ConfigFile;
 use millrace_runtime::stage::Failure;
-use millrace_sql::query::{Answer, Each, Limits, Source};
+use millrace_sql::query::{Answer, Batches, Limits, Source};
 use millrace_tables::{Bound, Structurer};
 use millrace_topics::{Clock, StoreError, SystemClock};
 use serde_json::{json, value::RawValue};
@@ -74,24 +74,28 @@ impl Source for Logs {
         Some(self.table.schema.columns.clone())
     }
 
-    fn scan(&self, _: Range<i64>, each: &mut Each<'_>) -> Result<(), Failure> {
+    fn scan(&self, _: Range<i64>) -> Result<Batches<'_>, Failure> {
         let ((paths, (labels, _, lines)), mut structurer) = (&*self.files, Structurer::default());
+        let pieces = paths.iter().flat_map(|path| {
+            let mut opened = open(path, lines, labels).map_err(|why| format!("{why:#}"));
+            std::iter::from_fn(move || match &mut opened {
+                Ok((name, stream)) => stream.read().map_err(|why| format!("cannot read {name}: {why}")).transpose(),
+                Err(why) => Some(Err(why.clone())),
+            })
+        });
         let (mut left_out, mut last_id) = (0, 0);
-        for path in paths {
-            let (name, mut stream) = open(path, lines, labels).map_err(|why| format!("{why:#}"))?;
-            while let Some(piece) = stream.read().map_err(|why| format!("cannot read {name}: {why}"))? {
-                let structured = structurer.apply(std::slice::from_ref(&self.table), &piece.events);
-                left_out += structured.ledger.unknown + structured.ledger.dead + piece.overlong as u64;
-                self.left_out.fetch_max(left_out, Ordering::Relaxed);
-                for rows in structured.rows.into_iter().map(|(_, rows)| Some(rows)).chain([None]) {
-                    let stamped = rows.map(|mut rows| (last_id = rows.stamp(last_id, self.now), rows).1);
-                    if !each(stamped)? {
-                        return Ok(());
-                    }
-                }
-            }
-        }
-        Ok(())
+        Ok(Box::new(pieces.flat_map(move |piece| {
+            let piece = match piece {
+                Ok(piece) => piece,
+                Err(why) => return vec![Err(why.into())],
+            };
+            let structured = structurer.apply(std::slice::from_ref(&self.table), &piece.events);
+            left_out += structured.ledger.unknown + structured.ledger.dead + piece.overlong as u64;
+            self.left_out.fetch_max(left_out, Ordering::Relaxed);
+            let stamped =
+                structured.rows.into_iter().map(|(_, mut rows)| (last_id = rows.stamp(last_id, self.now), rows).1);
+            stamped.map(Some).chain([None]).map(Ok).collect()
+        })))
     }
 }
 

@@ -60,14 +60,20 @@ enum Command {
     /// Lists the replays, newest first
     List,
     /// Makes a replay's rows the table's, for queries and archives
-    Switch { id: u64 },
+    Switch {
+        id: u64,
+        /// Also if that takes away rows whose input seems to be gone
+        #[arg(long)]
+        force: bool,
+    },
     /// Stops a replay, or gives up its rows
     Discard { id: u64 },
 }
 
 fn describe(replay: &Replay, out: &mut dyn Write) -> io::Result<()> {
     let time = |time: Option<i64>, or: &str| time.map_or(or.to_owned(), |millis| rfc3339(millis.saturating_mul(1000)));
-    let Replay { id, read, written, dead, difference: Difference { before, same, removed, added }, .. } = replay;
+    let Replay { id, read, written, dead, difference: Difference { before, same, orphans, removed, added }, .. } =
+        replay;
     let name = replay.table.as_ref().or(replay.sink.as_ref()).map_or("", String::as_str);
     let state = json!(replay.state).as_str().unwrap_or_default().to_owned();
     writeln!(
@@ -85,6 +91,7 @@ fn describe(replay: &Replay, out: &mut dyn Write) -> io::Result<()> {
         }
         None => writeln!(out, "{before} rows before, which are too many to compare")?,
     }
+    (*orphans > 0).then(|| writeln!(out, "the input of {orphans} of them seems to be gone")).transpose()?;
     let samples = removed.iter().map(|row| ('-', row)).chain(added.iter().map(|row| ('+', row)));
     samples.into_iter().try_for_each(|(sign, row)| writeln!(out, "  {sign} {}", printable(row)))
 }
@@ -117,12 +124,14 @@ pub fn replay(args: ReplayArgs) -> Result<ExitCode> {
     let decide = |method, path: String| {
         Ok::<Replay, anyhow::Error>(serde_json::from_value(api.json(method, &path, &Value::Null)?)?)
     };
-    let switch = |id: u64| decide("POST", format!("replays/{id}/switch"));
+    let switch = |id: u64, force: bool| decide("POST", format!("replays/{id}/switch?force={force}"));
     let replay = match args.command {
-        Command::Table { table, period, switch: true } => switch(follow(&api, json!({ "table": table }), period)?.id)?,
+        Command::Table { table, period, switch: true } => {
+            switch(follow(&api, json!({ "table": table }), period)?.id, false)?
+        }
         Command::Table { table, period, .. } => follow(&api, json!({ "table": table }), period)?,
         Command::Sink { sink, period } => follow(&api, json!({ "sink": sink }), period)?,
-        Command::Switch { id } => switch(id)?,
+        Command::Switch { id, force } => switch(id, force)?,
         Command::Discard { id } => decide("DELETE", format!("replays/{id}"))?,
         Command::List => {
             let columns = ["id", "table", "sink", "state", "read", "written", "dead", "author", "failure"];

@@ -120,6 +120,10 @@ impl Monitor {
         self.0.lock().finished
     }
 
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.0.lock().waiting.is_some()
+    }
+
     pub(crate) fn beat(&self) -> Millis {
         self.0.lock().beat
     }

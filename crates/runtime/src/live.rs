@@ -89,6 +89,12 @@ impl Live {
         Beats(writers.map(|(stage, monitor)| (stage.clone(), monitor.beat())).collect(), now)
     }
 
+    /// Whether a task that writes one of these topics waits for room.
+    pub(crate) fn lacks_room<'a>(&self, topics: impl Iterator<Item = &'a String>) -> bool {
+        let facts = self.facts.lock();
+        topics.filter_map(|topic| facts.writers.get(topic)).flatten().any(|(_, monitor)| monitor.is_waiting())
+    }
+
     pub fn tenants(&self) -> Arc<[Tenant]> {
         self.facts.lock().tenants.clone()
     }

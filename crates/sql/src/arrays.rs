@@ -107,7 +107,7 @@ pub fn instants(micros: impl Into<TimestampMicrosecondArray>) -> TimestampMicros
 
 /// A schema for rows that are only passed along.
 pub fn loose(columns: Vec<Column>) -> Result<Arc<TableSchema>> {
-    let namespace = Namespace::for_log("log.millrace.sql.rows", 0).map_err(|why| plan_datafusion_err!("{why}"))?;
+    let namespace = Namespace::for_log("loose.loose.loose.loose", 0).map_err(|why| plan_datafusion_err!("{why}"))?;
     Ok(Arc::new(TableSchema::new(namespace, columns)))
 }
 

@@ -43,7 +43,7 @@ pub fn raw_columns() -> Vec<Column> {
 }
 
 pub fn is_raw(schema: &TableSchema) -> bool {
-    schema.namespace.qualified() == "sql.rows"
+    schema.namespace.to_string().starts_with("loose.loose.loose.loose.")
 }
 
 pub fn rows_of(batch: &Batch) -> Result<Option<Rows>> {

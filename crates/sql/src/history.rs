@@ -83,7 +83,8 @@ impl History {
 
     /// The archives of a subject, each with its folders there.
     fn folders(&self, Subject { topic, table }: &Subject) -> Result<Vec<Folder>, Failure> {
-        let (mut found, captured) = (BTreeMap::new(), self.plan.captured.get(&topic.name));
+        let (mut found, captured) = (Vec::new(), self.plan.captured.get(&topic.name));
+        let former = self.plan.layout.renamed_topics.iter().filter(|(_, new)| *new == topic.name && captured.is_none());
         for outlet in self.plan.outlets().iter().filter(|own| own.topics.contains(&topic.name)) {
             let Some(vault) = outlet.vault.as_ref().map(|own| own.open()).transpose()? else { continue };
             let names = match table {
@@ -95,11 +96,12 @@ impl History {
                     .filter(|name| is_folder_of(name, (&topic.name, captured)))
                     .collect(),
             };
-            for name in names.into_iter().filter(|name| takes(outlet, &topic.name, name)) {
-                found.entry(name).or_insert(vault.clone());
-            }
+            let names = names.into_iter().filter(|name| takes(outlet, &topic.name, name));
+            found.extend(
+                names.chain(former.clone().map(|(old, _)| layout::folder(old))).map(|name| (vault.clone(), name)),
+            );
         }
-        Ok(found.into_iter().map(|(name, vault)| (vault, name)).collect())
+        Ok(found)
     }
 
     /// The start of the first day that its archives hold, and whether that has the topic's very first event.
@@ -172,6 +174,7 @@ impl Scan {
             );
         }
         days.sort_by(|a, b| b.0.cmp(&a.0));
+        days.dedup_by(|a, b| a.0 == b.0);
         self.archived = Some(Archived { offsets, days, read: BTreeMap::new(), file: None });
         Ok(())
     }
@@ -184,7 +187,8 @@ impl Scan {
         };
         while let Some((day, vault)) = days.last() {
             if let Some((open, series, from)) = file {
-                let (Some(slab), view) = (open.next().transpose()?, self.history.replays.view(&day.table, *series))
+                let (Some(slab), view) =
+                    (open.next().transpose()?, self.history.replays.view(&day.table, *series, true))
                 else {
                     *file = None;
                     continue;
@@ -204,7 +208,7 @@ impl Scan {
             let mut parts = day.parts(&**vault)?.into_values().flatten().filter(|part| is_ours(&part.series));
             let is_unread = |part: &layout::Part| {
                 let from = read.get(&part.series).copied().unwrap_or(offsets.start);
-                let is_shown = !part.is_hidden || self.history.replays.view(&day.table, part.series).is_some();
+                let is_shown = self.history.replays.view(&day.table, part.series, !part.is_hidden).is_some();
                 is_shown && part.offsets.end > from && part.offsets.start < offsets.end
             };
             match parts.find(is_unread) {
@@ -252,6 +256,7 @@ impl Scan {
         let view = self.history.replays.view(
             &layout::folder(&topic.name),
             Series { incarnation: origin.incarnation, partition: origin.partition, replay },
+            false,
         );
         let Some(view) = view.filter(|_| replay.is_some() || batch.only_for().is_none()) else { return Ok(None) };
         let batch = match batch {

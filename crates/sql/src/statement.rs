@@ -27,7 +27,8 @@ use crate::functions;
 
 /// Planning recurses as deeply as a statement is long.
 const TOKENS_MAX: usize = 10_000;
-const STACK_BYTES: usize = 256 << 20;
+pub const NO_MEMORY: &str = "it needs more memory than it may have; narrow it by `_time`, or group by less";
+pub const STACK_BYTES: usize = 256 << 20;
 /// What they make of a small argument takes memory that no limit counts.
 const UNBOUNDED: [&str; 8] =
     ["repeat", "lpad", "rpad", "array_repeat", "array_resize", "range", "generate_series", "array_fill"];
@@ -212,7 +213,7 @@ fn parse(text: &str) -> Result<(ast::Statement, Facts)> {
 pub fn with_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let done = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)?.join();
-        done.unwrap_or_else(|_| plan_err!("the SQL engine has failed on this statement; the log has the details"))
+        done.unwrap_or_else(|_| plan_err!("the SQL engine has failed on this statement, as it does on text of over 2 GiB"))
     })
 }
 
@@ -262,9 +263,7 @@ pub fn explain(error: &DataFusionError) -> String {
             let names = BTreeSet::from_iter(valid_fields.iter().map(|own| own.name.as_str()));
             format!("there is no column `{}`; {}", field.name, suggest(&field.name, names))
         }
-        DataFusionError::ResourcesExhausted(_) => {
-            "it needs more memory than it may have; narrow it by `_time`, or group by less".to_owned()
-        }
+        DataFusionError::ResourcesExhausted(_) => NO_MEMORY.to_owned(),
         DataFusionError::External(own) => own.to_string(),
         root => root.message().trim_end().to_owned(),
     }

@@ -147,3 +147,16 @@ fn old_days_go_new_columns_come_and_a_stop_writes_what_is_held() {
     site.once();
     site.dead_letters().says(&["older than the archive's `retention`"]);
 }
+
+#[test]
+fn an_archive_writes_early_when_a_source_waits_and_two_of_them_make_one_history() {
+    let site = archiving("path: lake");
+    site.write("m.yaml", site.read("m.yaml").replace("app: { retention", "app: { capacity: 1000, retention"));
+    site.append("m.yaml", "  a: { type: archive, from: t, path: recent, retention: 1d }");
+    site.write("logs/a", dated(0..5000));
+    site.once();
+    std::fs::remove_dir_all(site.path("data")).unwrap();
+    site.remove("logs/a");
+    site.once();
+    assert_whole(&site, 5000);
+}

@@ -61,7 +61,12 @@ fn a_query_only_reads_opens_no_other_file_and_keeps_to_its_limits() {
             site.ask(sql).expect(2).says(&[why]);
         }
         let ask = |flags: &str, sql: &str| site.finish(site.command(&format!("query -c m.yaml {flags}")).arg(sql));
-        ask("--timeout 300ms", "SELECT sum(a.n + b.n + c.n) FROM t a, t b, t c").expect(2).says(&["longer than 300ms"]);
+        let blown = (0..3).fold("'a'".to_owned(), |inner, _| format!("replace({inner}, 'a', '{}')", "a".repeat(1200)));
+        ask("--memory 1MiB", &format!("SELECT length({blown})")).expect(2).says(&["more memory"]);
+        let tens = Vec::from_iter((0..12).map(|at| format!("ten t{at}"))).join(", ");
+        ask("--timeout 300ms", &format!("WITH ten AS (SELECT n FROM t WHERE n < 10) SELECT count(*) FROM {tens}"))
+            .expect(2)
+            .says(&["longer than 300ms"]);
         ask("--memory 1MiB", "SELECT count(DISTINCT a.n * 100000 + b.n) FROM t a, t b")
             .expect(2)
             .says(&["more memory"]);

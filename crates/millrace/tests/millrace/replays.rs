@@ -113,3 +113,52 @@ fn a_replay_does_not_reach_back_past_the_events_that_are_left() {
     site.run("replay table t --switch -c m.yaml").expect(0).says(&["0 rows before"]);
     assert_eq!(site.query("SELECT count(*) FROM t"), "100\n");
 }
+
+#[test]
+fn a_switch_that_would_take_away_rows_without_input_is_refused_and_a_rename_repeats_none() {
+    let site = archiving("path: lake");
+    site.write("m.yaml", site.read("m.yaml").replace("from: [app, t]", "from: t"));
+    site.write("logs/a", dated(0..100));
+    site.once();
+    site.run("replay table t --switch -c m.yaml").expect(0);
+    site.once();
+    std::fs::remove_dir_all(site.path("data")).unwrap();
+    site.write("logs/a", dated(100..110));
+    site.write(
+        "m.yaml",
+        site.read("m.yaml").replace(", t: { retention: consumed }", "").replace("retention: consumed", "retention: 7d"),
+    );
+    site.once();
+    site.run("replay table t --switch -c m.yaml").expect(2).says(&["seems to be gone"]);
+    site.run("replay table t --from 2026-01-01T08:20:00Z --switch -c m.yaml").expect(0).says(&["10 stay"]);
+    site.write(
+        "m.yaml",
+        site.read("m.yaml")
+            .replace("{ t: { from: app,", "{ u: { renamed_from: t, from: app,")
+            .replace("from: t", "from: u")
+            .replace("renamed_from: u", "renamed_from: t"),
+    );
+    site.once();
+    assert_same(&site.query("SELECT n FROM u ORDER BY n"), &numbers(0..110));
+}
+
+#[test]
+fn a_truncate_from_the_archive_has_a_batch_to_itself() {
+    let site = Site::new(
+        "sources: { app: { type: tail, paths: logs/* } }\nchanges: { c: { from: app, format: debezium, keys: { shop.t: id } } }
+flows: { f: { sql: SELECT * FROM shop.t } }\nsinks: { past: { type: archive, from: c, path: lake } }",
+    );
+    let change = |op: &str, id: u8| {
+        format!("{}\n", json!({ "op": op, "after": { "id": id }, "source": { "db": "shop", "table": "t" } }))
+    };
+    site.write("logs/a", [change("c", 1), change("t", 0), change("c", 3), change("c", 4)].concat());
+    site.once();
+    std::fs::remove_dir_all(site.path("data")).unwrap();
+    site.remove("logs/a");
+    site.once();
+    site.run("replay table f --switch -c m.yaml").expect(0);
+    assert_eq!(site.query("SELECT _op, id FROM f ORDER BY _seq"), "i,1\nt,\ni,3\ni,4\n");
+    let present = "SELECT id FROM shop.t WHERE _seq > (SELECT coalesce(max(_seq), 0) FROM shop.t WHERE _op = 't') \
+        QUALIFY row_number() OVER (PARTITION BY id ORDER BY _seq DESC) = 1 AND _op <> 'd' ORDER BY id";
+    assert_eq!(site.query(present), "3\n4\n");
+}

@@ -181,6 +181,7 @@ impl Body for SinkTask {
     fn fill(&mut self, beats: &Beats) -> Result<(Txn, Step), Failure> {
         self.failure.take().map_or(Ok(()), Err)?;
         self.has_advanced = false;
+        let was_holding = self.open.is_some();
         let mut txn = self.open.take().unwrap_or_else(|| Txn::new(Role::Reader));
         let budget = self.world.store.budget(&[]);
         let (mut bytes, mut step, started) = (0, Step::Idle(TICK), Instant::now());
@@ -201,14 +202,16 @@ impl Body for SinkTask {
         }
         self.monitor.count("times idle", u64::from(step != Step::Busy));
         self.monitor.dead_letters(txn.ledger.dead);
-        let holds = self.sink.holds(self.is_stopping || self.ran_dry && self.context.has_ended(beats))?;
+        let is_in_the_way = || was_holding && self.world.live.lacks_room(self.cursors.iter().map(|(topic, _)| topic));
+        let holds =
+            self.sink.holds(self.is_stopping || self.ran_dry && (self.context.has_ended(beats) || is_in_the_way()))?;
         self.sink.prepare(&mut txn)?;
         self.monitor.set_awaits_end(holds && self.ran_dry);
         if holds {
             self.open = Some(txn);
             return Ok((
                 Txn::default(),
-                if step != Step::Busy && self.world.once { Step::Idle(END_POLL) } else { step },
+                if step == Step::Busy { step } else { Step::Idle(if self.world.once { END_POLL } else { TICK / 5 }) },
             ));
         }
         Ok((txn, if self.is_stopping { Step::Busy } else { step }))

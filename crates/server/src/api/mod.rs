@@ -169,6 +169,7 @@ fn instant(field: &str, text: &str) -> Result<millrace_model::Millis, ApiError> 
         )
     };
     text.parse()
+        .or_else(|_| format!("{text}T00:00:00Z").parse())
         .map(jiff::Timestamp::as_millisecond)
         .or_else(|_| span(field, text).map(|ago| crate::now() - ago))
         .map_err(wrong)

@@ -11,6 +11,7 @@ use millrace_sql::query::{Answer, Heading, Limits, headings};
 use millrace_sql::{History, Holding, Preview};
 use millrace_topics::StoreError;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
@@ -22,6 +23,8 @@ use crate::error::{ApiError, Result};
 use crate::now;
 
 const ROWS_MAX: u32 = 1_000_000;
+/// Tenants' queries leave turns for everyone else.
+static TENANTS: Semaphore = Semaphore::const_new(2);
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -75,7 +78,9 @@ async fn run_query(app: State, Extension(caller): Who, Json(question): Json<Ques
     if caller.role != Role::Admin && (limits.time > usual.time || limits.memory > usual.memory) {
         return Err(ApiError::forbidden("only an admin may give a query more time or memory"));
     }
+    let turn = if caller.role == Role::Tenant { TENANTS.acquire().await.ok() } else { None };
     let run = move |app: &App| {
+        let _turn = turn;
         let history = app.history()?;
         let granted = granted(&caller, &history);
         let find = |name: &str| match granted.as_ref().map(|all| all.get(name).ok_or(all)) {

@@ -2,11 +2,11 @@
 
 use std::num::NonZeroU64;
 
-use axum::extract::Path;
+use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use millrace_sql::replay::Replay;
 use serde::Deserialize;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{Routes, State, Who, instant};
@@ -36,6 +36,13 @@ struct ReplayRequest {
     rate: Option<NonZeroU64>,
 }
 
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+struct Switch {
+    /// Also if that takes away rows whose input seems to be gone.
+    force: bool,
+}
+
 fn target(replay: &Replay) -> String {
     format!("replay {} of {}", replay.id, replay.table.as_ref().or(replay.sink.as_ref()).map_or("", String::as_str))
 }
@@ -61,9 +68,14 @@ async fn start_replay(app: State, Extension(caller): Who, Json(request): Json<Re
 }
 
 /// Makes a replay's rows the table's, all at once, for queries; archives follow.
-#[utoipa::path(post, path = "/api/v1/replays/{id}/switch", security(("token" = ["admin"])), responses((status = OK, body = Replay)))]
-async fn switch_replay(app: State, Extension(caller): Who, Path(id): Path<u64>) -> Result<Json<Replay>> {
-    let replay = app.blocking(move |app| Ok(app.replayer()?.switch(id, &app.history()?)?)).await?;
+#[utoipa::path(post, path = "/api/v1/replays/{id}/switch", params(Switch), security(("token" = ["admin"])), responses((status = OK, body = Replay)))]
+async fn switch_replay(
+    app: State,
+    Extension(caller): Who,
+    Path(id): Path<u64>,
+    Query(switch): Query<Switch>,
+) -> Result<Json<Replay>> {
+    let replay = app.blocking(move |app| Ok(app.replayer()?.switch(id, switch.force, &app.history()?)?)).await?;
     app.audit(&caller, "switch", &target(&replay), "").await;
     Ok(Json(replay))
 }

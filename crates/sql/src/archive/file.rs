@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array};
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
-use millrace_model::{Arrays, Column, Hosts, Rows, TableSchema, digest};
+use millrace_model::{Arrays, Column, Hosts, Op, Rows, TableSchema, digest};
 use millrace_runtime::stage::Failure;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
@@ -120,6 +120,8 @@ pub struct File {
     pub shape: Shape,
     path: String,
     batches: ParquetRecordBatchReader,
+    /// Last first.
+    ready: Vec<Slab>,
 }
 
 fn damaged(path: &str, why: impl std::fmt::Display) -> Failure {
@@ -136,6 +138,7 @@ impl File {
         Ok(Self {
             shape,
             path: path.to_owned(),
+            ready: Vec::new(),
             batches: builder.with_batch_size(2048).build().map_err(|why| damaged(path, why))?,
         })
     }
@@ -167,12 +170,20 @@ impl File {
 impl Iterator for File {
     type Item = Result<Slab, Failure>;
 
+    /// A truncate has a batch to itself, as in a topic.
     fn next(&mut self) -> Option<Self::Item> {
-        let batch = self.batches.next()?.map_err(|why| damaged(&self.path, why));
-        Some(
-            batch.and_then(|batch| {
+        while self.ready.is_empty() {
+            let batch = self.batches.next()?.map_err(|why| damaged(&self.path, why));
+            let read = batch.and_then(|batch| {
                 self.slab(&batch).ok_or_else(|| damaged(&self.path, "its columns are not Millrace's"))
-            }),
-        )
+            });
+            let Ok(Slab { rows, offsets }) = &read else { return Some(read) };
+            let mut start = rows.len();
+            for run in rows.ops().chunk_by(|a, b| ![a, b].contains(&&(Op::Truncate as u8))).rev() {
+                start -= run.len();
+                self.ready.push(Slab { rows: rows.slice(start, run.len()), offsets: offsets.slice(start, run.len()) });
+            }
+        }
+        self.ready.pop().map(Ok)
     }
 }

@@ -7,6 +7,7 @@ use datafusion::arrow::array::Int64Array;
 use millrace_model::{Batch, Millis, Origin};
 use millrace_runtime::stage::{Checkpoint, Context, Failure, Sink, State, Txn, Written};
 use millrace_runtime::vault::Vault;
+use millrace_topics::GroupReport;
 
 use super::file::{Shape, Slab, Writer};
 use super::layout::{self, DAY, Day, Part, Series, day_of};
@@ -30,6 +31,8 @@ pub struct Archiving {
     /// By incarnation.
     topics: BTreeMap<u64, String>,
     held: BTreeMap<(Day, Series), Vec<(Shape, Slab)>>,
+    /// By incarnation and partition, an offset up to which it has had all rows.
+    seen: BTreeMap<(u64, u32), u64>,
     bytes: usize,
     since: Millis,
     replays: Replays,
@@ -43,7 +46,7 @@ pub struct Archiving {
 
 impl Archiving {
     pub fn open(plan: &ArchivePlan, context: Context, state: &State, checkpoint: Checkpoint) -> Result<Self, Failure> {
-        let (topics, held, round, settled) = Default::default();
+        let (topics, held, seen, round, settled) = Default::default();
         Ok(Self {
             vault: plan.vault.open()?,
             plan: plan.clone(),
@@ -57,6 +60,7 @@ impl Archiving {
             checkpoint,
             topics,
             held,
+            seen,
             round,
             settled,
         })
@@ -76,7 +80,7 @@ impl Archiving {
 
     /// Writes what no file has yet. A file's offsets never reach over those of another.
     fn store(&self, day: &Day, series: Series, slabs: &[(Shape, Slab)], known: &[Part]) -> Result<(), Failure> {
-        let (view, mut open) = (self.replays.view(&day.table, series), None::<(&Shape, usize, Part, Writer)>);
+        let (view, mut open) = (self.replays.view(&day.table, series, false), None::<(&Shape, usize, Part, Writer)>);
         let close = |(_, _, part, writer): (_, _, Part, Writer)| self.vault.put(&day.path(&part), writer.finish()?);
         let gap = |offset: u64| known.iter().filter(|part| part.offsets.start <= offset).count();
         for (shape, slab) in slabs {
@@ -106,7 +110,7 @@ impl Archiving {
         self.context.generation.map(|_| self.checkpoint.save(b"fence", None)).transpose()?;
         self.replays = Replays::load(self.context.folder.path())?;
         let held = std::mem::take(&mut self.held);
-        for ((day, series), slabs) in held.iter().filter(|((_, series), _)| !self.replays.is_void(series.replay)) {
+        for ((day, series), slabs) in held.iter().filter(|((_, series), _)| !self.replays.is_void(*series)) {
             self.store(day, *series, slabs, &day.parts(&*self.vault)?.remove(series).unwrap_or_default())?;
         }
         for day in BTreeSet::from_iter(held.into_keys().map(|(day, _)| day)) {
@@ -142,6 +146,18 @@ impl Archiving {
         self.replays = Replays::load(self.context.folder.path())?;
         let mark = self.replays.mark();
         if mark != self.followed {
+            // The rows that replace others must be in files before those go.
+            let (report, has_rows) = (self.context.store.report()?, self.bytes > 0);
+            has_rows.then(|| self.flush()).transpose()?;
+            let is_behind = |group: &GroupReport| {
+                let incarnation = report.topic(&group.topic).map_or(0, |own| own.incarnation);
+                let seen =
+                    self.seen.get(&(incarnation, group.partition)).map_or(group.offset, |seen| group.offset.max(*seen));
+                seen < self.replays.switched_at(incarnation, group.partition)
+            };
+            if report.groups.iter().filter(|group| group.group == self.context.stage && group.pins).any(is_behind) {
+                return Ok(());
+            }
             for day in self.days()?.iter().filter(|day| self.replays.is_about(&day.table)) {
                 upkeep::follow(&*self.vault, day, &self.replays)?;
             }
@@ -177,6 +193,7 @@ impl Archiving {
 
 impl Sink for Archiving {
     fn write(&mut self, batch: &Batch, origin: Origin) -> Result<Written, Failure> {
+        self.seen.insert((origin.incarnation, origin.partition), origin.offset + 1);
         let Some(rows) = rows_of(batch)?.filter(|rows| !rows.is_empty()) else { return Ok(Written::taken(0)) };
         let (first, len) = (origin.offset as i64, rows.len());
         let (offsets, zone) = match batch {
@@ -198,8 +215,11 @@ impl Sink for Archiving {
         let (slab, mut rejected) = (Slab { rows, offsets }, Vec::new());
         for (number, rows) in days {
             if self.is_expired(number) {
-                rejected
-                    .extend(rows.into_iter().map(|row| (row, "it is older than the archive's `retention`".to_owned())));
+                rejected.extend(
+                    rows.into_iter()
+                        .filter(|_| series.replay.is_none())
+                        .map(|row| (row, "it is older than the archive's `retention`".to_owned())),
+                );
                 continue;
             }
             self.bytes += BATCH_COST;
@@ -220,7 +240,7 @@ impl Sink for Archiving {
         if self.bytes > 0 && (must_end || self.bytes >= self.plan.size || now - self.since >= self.plan.every) {
             self.flush()?;
         }
-        if now >= self.next_replays {
+        if now >= self.next_replays || must_end {
             self.next_replays = now + REPLAYS_EVERY;
             self.look_after(Self::follow_replays);
         }

@@ -74,8 +74,8 @@ pub fn merge(vault: &dyn Vault, day: &Day, is_over: bool, is_ours: impl Fn(Serie
 /// Takes out the rows that replays have replaced, shows those that replace them, and removes discarded ones.
 pub fn follow(vault: &dyn Vault, day: &Day, replays: &Replays) -> Result<(), Failure> {
     for part in day.parts(vault)?.into_values().flatten() {
-        let view = replays.view(&day.table, part.series);
-        if replays.is_void(part.series.replay) && part.is_hidden {
+        let view = replays.view(&day.table, part.series, !part.is_hidden);
+        if replays.is_void(part.series) && part.is_hidden {
             vault.delete(&day.path(&part))?;
         } else if let Some(view) = view.filter(|view| part.is_hidden || view.touches(day.number)) {
             let shown = Part { is_hidden: false, ..part.clone() };

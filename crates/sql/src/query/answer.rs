@@ -43,7 +43,14 @@ pub fn to_json(value: Value<'_>, kind: ColumnType) -> Box<RawValue> {
 
 impl Answer {
     pub fn new(columns: &[Column]) -> Self {
-        Self { columns: headings(columns), rows: Vec::new(), is_cut: false, bytes: 0 }
+        let mut columns = headings(columns);
+        // The names become the keys of objects.
+        for at in 0..columns.len() {
+            while columns[..at].iter().any(|own| own.name == columns[at].name) {
+                columns[at].name.push('_');
+            }
+        }
+        Self { columns, rows: Vec::new(), is_cut: false, bytes: 0 }
     }
 
     pub fn add(&mut self, rows: &Rows, most: usize) {

@@ -1,25 +1,31 @@
 //! Queries: one `SELECT`, within limits, over tables that the caller names and nothing else.
+//!
+//! DataFusion can neither be stopped in the middle of a join, nor be kept from building a huge value. So a statement
+//! runs in a process of its own, with a limit on its memory, which is killed when its time is up. It asks for rows.
 
 mod answer;
 mod provider;
+pub mod worker;
 
+use std::collections::HashMap;
+use std::io::{BufReader, Write};
 use std::ops::Range;
-use std::sync::Arc;
-use std::time::Duration;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
-use datafusion::catalog::TableProvider;
-use datafusion::common::{DataFusionError, exec_err};
-use futures_util::StreamExt;
 use millrace_model::{Column, Rows};
 use millrace_runtime::stage::Failure;
+use parking_lot::Mutex;
 
 pub use self::answer::{Answer, Heading, headings, to_json};
-use crate::arrays::{as_rows, stored_type};
+use self::worker::{Ask, Order, receive, send};
+use crate::archive::layout::DAY;
 use crate::columns::{Draft, rows_of};
 use crate::history::{History, Subject, refused};
-use crate::statement::{Statement, explain, session, with_stack};
+use crate::statement::{NO_MEMORY, Statement, explain};
 
-/// The keys in open columns are learnt from so many rows.
+/// The keys in open columns are learnt from so many of the first rows, and as many of the last day's.
 const DRAFT_ROWS: usize = 20_000;
 
 #[derive(Clone, Copy)]
@@ -35,15 +41,15 @@ impl Default for Limits {
     }
 }
 
-/// Gets `None` now and then while no rows are found. Returns whether to go on.
-pub type Each<'a> = dyn FnMut(Option<Rows>) -> Result<bool, Failure> + 'a;
+/// It has `None` now and then while no rows are found, so that its reader can give up.
+pub type Batches<'a> = Box<dyn Iterator<Item = Result<Option<Rows>, Failure>> + 'a>;
 
-pub trait Source: Send + Sync {
+pub trait Source {
     /// `None` if only its rows tell.
     fn columns(&self) -> Option<Vec<Column>>;
 
     /// Gives at least the rows whose time, in microseconds, is among `times`.
-    fn scan(&self, times: Range<i64>, each: &mut Each<'_>) -> Result<(), Failure>;
+    fn scan(&self, times: Range<i64>) -> Result<Batches<'_>, Failure>;
 }
 
 struct Stored(History, Subject, Option<Vec<Column>>);
@@ -53,15 +59,10 @@ impl Source for Stored {
         self.2.clone()
     }
 
-    fn scan(&self, times: Range<i64>, each: &mut Each<'_>) -> Result<(), Failure> {
-        for mut scan in self.0.read(&self.1, times, None)? {
-            while let Some(delivery) = scan.next()? {
-                if !each(if delivery.batch.items() > 0 { rows_of(&delivery.batch)? } else { None })? {
-                    return Ok(());
-                }
-            }
-        }
-        Ok(())
+    fn scan(&self, times: Range<i64>) -> Result<Batches<'_>, Failure> {
+        let scans = self.0.read(&self.1, times, None)?.into_iter();
+        let deliveries = scans.flat_map(|mut scan| std::iter::from_fn(move || scan.next().transpose()));
+        Ok(Box::new(deliveries.map(|own| Ok(rows_of(&own?.batch)?.filter(|rows| !rows.is_empty())))))
     }
 }
 
@@ -73,18 +74,22 @@ impl History {
 }
 
 /// Those of its latest version, and the keys in its open columns.
-fn columns(name: &str, source: &dyn Source, is_in_time: impl Fn() -> bool) -> Result<Vec<Column>, Failure> {
-    let (known, mut latest, mut draft, mut seen) = (source.columns(), None::<Rows>, Draft::default(), 0);
-    if known.as_ref().is_none_or(|all| all.iter().any(Column::is_open)) {
-        source.scan(i64::MIN..i64::MAX, &mut |rows| {
-            if let Some(rows) = rows {
-                (seen < DRAFT_ROWS).then(|| draft.add_open(&rows));
-                seen += rows.len();
-                let version = |rows: &Rows| rows.schema().namespace.version();
-                latest = latest.take().filter(|latest| version(latest) > version(&rows)).or(Some(rows));
+fn columns(name: &str, source: &dyn Source, deadline: Instant) -> Result<Vec<Column>, Failure> {
+    let (known, mut latest, mut draft) = (source.columns(), None::<Rows>, Draft::default());
+    let is_open = known.as_ref().is_some_and(|all| all.iter().any(Column::is_open));
+    let starts = [(i64::MIN, is_open || known.is_none()), (jiff::Timestamp::now().as_microsecond() - DAY, is_open)];
+    for (start, _) in starts.into_iter().filter(|(_, is_needed)| *is_needed) {
+        let mut seen = 0;
+        for rows in source.scan(start..i64::MAX)?.take_while(|_| Instant::now() < deadline) {
+            let Some(rows) = rows? else { continue };
+            (seen < DRAFT_ROWS).then(|| draft.add_open(&rows));
+            seen += rows.len();
+            let version = |rows: &Rows| rows.schema().namespace.version();
+            latest = latest.take().filter(|latest| version(latest) > version(&rows)).or(Some(rows));
+            if is_open && seen >= DRAFT_ROWS {
+                break;
             }
-            Ok(is_in_time() && (known.is_none() || seen < DRAFT_ROWS))
-        })?;
+        }
     }
     let own = known.or(latest.map(|rows| rows.schema().columns.clone()));
     let own = own.ok_or_else(|| refused(format!("`{name}` has had no rows yet, so its columns are not known")))?;
@@ -92,44 +97,72 @@ fn columns(name: &str, source: &dyn Source, is_in_time: impl Fn() -> bool) -> Re
     Ok([own, drafted].concat())
 }
 
-/// `find` gives the table of a name, or refuses it.
+/// Gives the worker the rows that it asks for, until it has the answer. `None` if it has ended before.
+fn serve(
+    child: &Mutex<Child>,
+    order: &Order,
+    sources: &[Arc<dyn Source>],
+    deadline: Instant,
+) -> Result<Option<Answer>, Failure> {
+    let (input, output) = {
+        let child = &mut *child.lock();
+        (child.stdin.take(), child.stdout.take().map(BufReader::new))
+    };
+    let ((mut input, mut output), mut scans) = (input.zip(output).ok_or("the worker has no pipes")?, HashMap::new());
+    let mut reply = serde_json::to_vec(order)?;
+    while send(&mut input, &reply).and_then(|()| input.flush()).is_ok()
+        && let Ok(asked) = receive(&mut output)
+    {
+        reply = Vec::new();
+        match serde_json::from_slice(&asked)? {
+            Ask::Open(scan, table, times) => drop(scans.insert(scan, sources[table].scan(times)?)),
+            Ask::Next(scan) => {
+                let batches = scans.get_mut(&scan).into_iter().flatten().take_while(|_| Instant::now() < deadline);
+                match batches.filter_map(Result::transpose).next().transpose()? {
+                    Some(rows) => reply = rows.to_record()?.records().to_vec(),
+                    None if Instant::now() >= deadline => break,
+                    None => drop(scans.remove(&scan)),
+                }
+            }
+            Ask::Refused(why) => return Err(refused(why)),
+            Ask::Answered(answer) => return Ok(Some(answer)),
+        }
+    }
+    Ok(None)
+}
+
+/// `find` gives the table of a name, or refuses it. This program must call [`worker::work`] for [`worker::COMMAND`].
 pub fn query(
     sql: &str,
     limits: Limits,
     find: impl Fn(&str) -> Result<Arc<dyn Source>, Failure>,
 ) -> Result<Answer, Failure> {
-    let sort = |error: DataFusionError| match error.find_root() {
-        DataFusionError::External(_) | DataFusionError::IoError(_) => explain(&error).into(),
-        _ => refused(explain(&error)),
-    };
-    let (statement, deadline, mut tables) =
-        (Statement::new(sql).map_err(sort)?, tokio::time::Instant::now() + limits.time, Vec::new());
-    for name in &statement.facts.tables {
-        let source = find(name)?;
-        let columns = columns(name, &*source, || tokio::time::Instant::now() < deadline)?;
-        tables.push((name.clone(), Arc::new(provider::Table::new(source, &columns)) as Arc<dyn TableProvider>));
+    let (statement, deadline) =
+        (Statement::new(sql).map_err(|error| refused(explain(&error)))?, Instant::now() + limits.time);
+    let (names, mut tables) = (statement.facts.tables, Vec::new());
+    let sources = names.iter().map(|name| find(name)).collect::<Result<Vec<_>, _>>()?;
+    for (name, source) in names.into_iter().zip(&sources) {
+        tables.push((name.clone(), columns(&name, &**source, deadline)?));
     }
-    let work = async {
-        let context = session(limits.memory, &[])?;
-        let mut stream =
-            context.execute_logical_plan(statement.plan(&context, tables)?).await?.execute_stream().await?;
-        let columns = Vec::from_iter(
-            stream.schema().fields().iter().map(|own| Column::new(own.name(), stored_type(own.data_type()))),
-        );
-        let mut answer = Answer::new(&columns);
-        while !answer.is_cut
-            && let Some(batch) = stream.next().await.transpose()?
-        {
-            answer.add(&as_rows(batch.columns(), batch.num_rows())?, limits.rows);
-        }
-        Ok(answer)
+    let order = Order {
+        sql: sql.to_owned(),
+        rows: limits.rows,
+        memory: limits.memory,
+        seconds: limits.time.as_secs() + 1,
+        tables,
     };
-    let run = || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-        let answer = runtime.block_on(async { tokio::time::timeout_at(deadline, work).await });
-        runtime.shutdown_background();
-        let late = || exec_err!("it has taken longer than {:?}; narrow it by `_time`, or allow it more", limits.time);
-        answer.ok().filter(|_| tokio::time::Instant::now() < deadline).unwrap_or_else(late)
-    };
-    with_stack(run).map_err(sort)
+    let mut command = Command::new("/proc/self/exe");
+    command.arg(worker::COMMAND).env_clear().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let (child, (done, waiting)) = (&Mutex::new(command.spawn()?), mpsc::channel::<()>());
+    let served = std::thread::scope(|scope| {
+        scope.spawn(move || {
+            (waiting.recv_timeout(deadline.saturating_duration_since(Instant::now())), child.lock().kill())
+        });
+        (serve(child, &order, &sources, deadline), drop(done)).0
+    });
+    child.lock().wait()?;
+    served?.ok_or_else(|| match Instant::now() >= deadline {
+        true => refused(format!("it has taken longer than {:?}; narrow it by `_time`, or allow it more", limits.time)),
+        false => refused(NO_MEMORY),
+    })
 }

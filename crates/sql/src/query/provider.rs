@@ -14,13 +14,14 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use millrace_model::{Column, ColumnType};
 
-use super::Source;
+use super::worker::scan;
 use crate::arrays::{batch, sql_schema};
 use crate::columns::{Reader, with_system};
 
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub struct Table {
-    source: Arc<dyn Source>,
+    /// Its position among the statement's.
+    source: usize,
     columns: Vec<Column>,
     schema: SchemaRef,
     /// `_time` is not a column of the table's own.
@@ -28,14 +29,8 @@ pub struct Table {
     times: Range<i64>,
 }
 
-impl std::fmt::Debug for Table {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:?}", self.times)
-    }
-}
-
 impl Table {
-    pub fn new(source: Arc<dyn Source>, own: &[Column]) -> Self {
+    pub fn new(source: usize, own: &[Column]) -> Self {
         let (columns, is_by_time) = (with_system(own, |_| true), own.iter().all(|own| own.name != "_time"));
         Self { source, schema: sql_schema(&columns), columns, is_by_time, times: i64::MIN..i64::MAX }
     }
@@ -106,13 +101,15 @@ impl PartitionStream for Table {
         let (mut stream, own) = (RecordBatchReceiverStreamBuilder::new(self.schema.clone(), 2), self.clone());
         let (sender, mut reader) = (stream.tx(), Reader { is_lenient: true, ..Reader::default() });
         stream.spawn_blocking(move || {
-            let scanned = own.source.scan(own.times.clone(), &mut |rows| {
-                let Some(rows) = rows else { return Ok(!sender.is_closed()) };
+            for rows in scan(own.source, own.times.clone()).map_err(DataFusionError::External)? {
+                let rows = rows.map_err(DataFusionError::External)?;
                 let arrays = reader.columns(&rows, &own.columns, false)?.into_iter().zip(own.schema.fields());
                 let arrays = arrays.map(|(array, field)| datafusion::arrow::compute::cast(&array, field.data_type()));
-                Ok(sender.blocking_send(batch(&own.schema, arrays.collect::<Result<_, _>>()?, rows.len())).is_ok())
-            });
-            scanned.map_err(DataFusionError::External)
+                if sender.blocking_send(batch(&own.schema, arrays.collect::<Result<_, _>>()?, rows.len())).is_err() {
+                    break;
+                }
+            }
+            Ok(())
         });
         stream.build()
     }

@@ -41,6 +41,8 @@ pub struct Difference {
     pub before: u64,
     /// The rows that are in both. Absent if there were too many to compare.
     pub same: Option<u64>,
+    /// Those for whose minute it has found no input at all. If the inputs' times do not tell, how many fewer there are.
+    pub orphans: u64,
     /// A few of those that are only in one, as JSON.
     pub removed: Vec<String>,
     pub added: Vec<String>,
@@ -78,6 +80,10 @@ pub struct Replay {
 }
 
 impl Replay {
+    fn is_of(&self, incarnation: u64) -> bool {
+        u64::from_str_radix(&self.incarnation, 16) == Ok(incarnation)
+    }
+
     /// In microseconds.
     pub fn times(&self) -> Range<i64> {
         self.from.unwrap_or(i64::MIN).saturating_mul(1000)..self.to.unwrap_or(i64::MAX).saturating_mul(1000)
@@ -119,13 +125,19 @@ impl Replays {
         Ok(OsFs.rename(&draft, &data.join(NAME)).and_then(|()| OsFs.sync_dir(data))?)
     }
 
-    fn state(&self, id: u64) -> Option<State> {
-        self.all.iter().find(|own| own.id == id).map(|own| own.state)
+    fn state(&self, series: Series) -> Option<State> {
+        self.all.iter().find(|own| Some(own.id) == series.replay && own.is_of(series.incarnation)).map(|own| own.state)
     }
 
-    /// Whether rows with this mark will never be shown.
-    pub fn is_void(&self, replay: Option<u64>) -> bool {
-        replay.is_some_and(|id| matches!(self.state(id), None | Some(State::Failed | State::Discarded)))
+    /// Whether it is of a replay that will never be switched to.
+    pub fn is_void(&self, series: Series) -> bool {
+        series.replay.is_some() && matches!(self.state(series), None | Some(State::Failed | State::Discarded))
+    }
+
+    /// Where a partition ended when a replay of it was last switched to.
+    pub fn switched_at(&self, incarnation: u64, partition: u32) -> u64 {
+        let own = self.all.iter().filter(|own| own.is_of(incarnation));
+        own.filter_map(|own| own.switched_at.get(partition as usize).copied()).max().unwrap_or(0)
     }
 
     pub fn is_about(&self, table: &str) -> bool {
@@ -140,16 +152,19 @@ impl Replays {
         if text.is_empty() { Vec::new() } else { digest(text).to_le_bytes().into() }
     }
 
-    /// `None` for the rows of a replay that has not been switched to. `table` is the name of its folder in an archive.
-    pub fn view(&self, table: &str, series: Series) -> Option<View> {
-        if series.replay.is_some_and(|id| self.state(id) != Some(State::Switched)) {
+    /// `None` for the rows of a replay that has not been switched to. `table` is the name of its folder in an archive,
+    /// and `is_shown` whether they are in a file that is not hidden, which another data folder may have left.
+    pub fn view(&self, table: &str, series: Series, is_shown: bool) -> Option<View> {
+        if series.replay.is_some() && !is_shown && self.state(series) != Some(State::Switched) {
             return None;
         }
-        let is_later = |own: &&Replay| own.state == State::Switched && Some(own.id) > series.replay;
-        let later =
-            self.all.iter().filter(is_later).filter(|own| own.table.as_deref().is_some_and(|own| folder(own) == table));
+        let is_later = |own: &&Replay| match own.is_of(series.incarnation) {
+            true => Some(own.id) > series.replay,
+            false => own.table.as_deref().is_some_and(|own| folder(own) == table),
+        };
+        let later = self.all.iter().filter(|own| own.state == State::Switched).filter(is_later);
         let replaced = |own: &Replay| match () {
-            () if own.incarnation != format!("{:016x}", series.incarnation) => {
+            () if !own.is_of(series.incarnation) => {
                 (own.times().start..own.times().end.min(own.started * 1000), u64::MAX)
             }
             () if series.replay.is_none() && !own.has_state => {

@@ -1,9 +1,10 @@
 //! Doing a replay or a backfill.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use millrace_codecs::items;
 use millrace_model::{BATCH_BYTES, Batch, REPLAY, Rows, TableSchema, digest};
 use millrace_runtime::control::Session;
 use millrace_runtime::stage::{Delivery, Failure, Txn};
@@ -16,6 +17,7 @@ use crate::arrays::{pieces, push_key, retain};
 use crate::history::{History, Scan, Subject, refused};
 use crate::query::to_json;
 
+const MINUTE: i64 = 60_000_000;
 const COMMIT_BYTES: usize = 8 * BATCH_BYTES;
 /// Of different rows. Past it, only the totals are compared.
 const COMPARED_MAX: usize = 3_000_000;
@@ -225,9 +227,11 @@ impl Job {
             let certain = (self.latest(inputs)? / 1000).min(self.replay.started).saturating_sub(delay);
             self.replay.to = Some(self.replay.to.map_or(certain, |to| to.min(certain)));
         }
+        let (mut minutes, mut read) = (BTreeMap::<i64, u64>::new(), BTreeSet::new());
         let (mut counts, mut before, mut last) = (HashMap::<u64, u32>::new(), 0, None::<TableSchema>);
         self.old_rows(target, |rows| {
             before += rows.len() as u64;
+            rows.times().iter().for_each(|time| *minutes.entry(time.div_euclid(MINUTE)).or_default() += 1);
             hashes(rows)
                 .into_iter()
                 .take(if counts.len() > COMPARED_MAX { 0 } else { usize::MAX })
@@ -277,6 +281,10 @@ impl Job {
             Ok::<_, Failure>(())
         };
         self.each(scans, report, |replay, topic, delivery| {
+            match &delivery.batch {
+                Batch::Rows(rows) => read.extend(rows.times().iter().map(|time| time.div_euclid(MINUTE))),
+                other => read.extend(items(other).map(|item| item.time().div_euclid(MINUTE / 1000))),
+            }
             let mut made = Vec::new();
             (delivery.batch.items() > 0).then(|| rehearsal.push(topic, &delivery, &mut made)).transpose()?;
             (replay.dead, replay.failures) = (rehearsal.dead, rehearsal.failures.clone());
@@ -285,6 +293,14 @@ impl Job {
         let mut made = Vec::new();
         rehearsal.finish(&mut made)?;
         write(&mut self.replay, made, 0)?;
+        self.replay.difference.orphans = match rehearsal.reach().map(|reach| (reach * 1000 + MINUTE - 1) / MINUTE) {
+            Some(reach) => minutes
+                .iter()
+                .filter(|(at, _)| read.range(*at - reach..=*at + reach).next().is_none())
+                .map(|(_, rows)| rows)
+                .sum(),
+            None => before.saturating_sub(self.replay.written),
+        };
         let (mut removed, same) = (Vec::new(), self.replay.difference.same.unwrap_or(before));
         self.old_rows(target, |rows| {
             for (row, hash) in hashes(rows).into_iter().enumerate().take(if same < before { usize::MAX } else { 0 }) {

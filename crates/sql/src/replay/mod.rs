@@ -103,7 +103,7 @@ impl Replayer {
     }
 
     /// Makes a replay's rows the table's. `history` tells whether the topic still has them.
-    pub fn switch(&self, id: u64, history: &History) -> Result<Replay, Failure> {
+    pub fn switch(&self, id: u64, force: bool, history: &History) -> Result<Replay, Failure> {
         self.set(id, State::Switched, |own, later| {
             let topic = own.table.as_ref().and_then(|table| history.subject(table).ok());
             let is_archived =
@@ -114,8 +114,8 @@ impl Replayer {
             };
             match () {
                 () if own.state != State::Ready => Some("is not ready to be switched to"),
-                () if own.read == 0 && own.difference.before > 0 => {
-                    Some("has found no input, and would only take rows away")
+                () if own.difference.orphans > 0 && !force => {
+                    Some("would take away rows whose input seems to be gone; narrow its times, or force the switch")
                 }
                 () if later.iter().any(|new| new.table == own.table && new.state == State::Switched) => {
                     Some("is older than one that has been switched to")
