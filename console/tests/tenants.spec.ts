@@ -35,7 +35,12 @@ tenants: { old: { users: ann, expires: 2020-01-01, tables: { people: {} } }, us:
   const refused: string[] = [];
   page.on("response", (response) => response.status() === 403 && refused.push(response.url()));
   await site.become("ann");
-  await expect(page.getByRole("navigation").getByRole("link")).toHaveText(["Tenants", "Password and tokens", /Set a/]);
+  await expect(page.getByRole("navigation").getByRole("link")).toHaveText([
+    "Tenants",
+    "Query",
+    "Password and tokens",
+    /Set a/,
+  ]);
   await expect(page.getByRole("heading", { level: 2 })).toHaveCount(2);
   await page.getByRole("region", { name: "old" }).getByRole("link", { name: "people" }).click();
   await expect(page.getByText("This tenant has expired")).toBeVisible();

@@ -16,6 +16,8 @@ import { useDisclosure, useHotkeys } from "@mantine/hooks";
 import {
   type Icon,
   IconAddressBook,
+  IconArchive,
+  IconArrowsJoin,
   IconBell,
   IconBuildingCommunity,
   IconDatabase,
@@ -26,6 +28,7 @@ import {
   IconRouter,
   IconServer2,
   IconSitemap,
+  IconSql,
   IconStack2,
   IconTable,
   IconUser,
@@ -64,10 +67,13 @@ export function Shell(): ReactNode {
   useTail(isStaff ? { topic: "_alerts" } : null, "", () => window.setTimeout(() => void active.refetch(), 150));
   const firing = active.data?.filter((alert) => !alert.acknowledged_by && !alert.silenced).length;
   const tenants = { to: "/tenants", label: t("Tenants", "租户"), icon: IconBuildingCommunity };
+  const query = { to: "/query", label: t("Query", "查询"), icon: IconSql };
   const account = { to: "/account", label: t("Password and tokens", "密码与令牌"), icon: IconUser };
   const staffPlaces: Place[] = [
     { to: "/", label: t("Overview", "总览"), icon: IconSitemap },
     { to: "/tables", label: t("Tables", "表"), icon: IconTable, also: ["/rules"] },
+    query,
+    { to: "/flows", label: t("Flows", "流计算"), icon: IconArrowsJoin },
     { to: "/unknown", label: t("Unknown lines", "未识别的行"), icon: IconHelpHexagon },
     {
       to: "/alerts",
@@ -80,6 +86,7 @@ export function Shell(): ReactNode {
     { to: "/dead-letters", label: t("Dead letters", "死信"), icon: IconMailX },
     { to: "/setup/sources", label: t("Sources", "数据源"), icon: IconDatabaseImport },
     { to: "/setup/sinks", label: t("Sinks", "输出"), icon: IconDatabaseExport },
+    { to: "/archives", label: t("Archives and replays", "归档与重放"), icon: IconArchive },
     { to: "/setup/contacts", label: t("Contacts", "联系人"), icon: IconAddressBook, also: ["/setup/channels"] },
     { to: "/agents", label: t("Agents", "采集端"), icon: IconRouter, also: ["/labels"] },
     { to: "/databases", label: t("Databases", "数据库"), icon: IconDatabase, also: ["/setup/changes"] },
@@ -87,7 +94,7 @@ export function Shell(): ReactNode {
     { to: "/cluster", label: t("Cluster", "集群"), icon: IconServer2 },
     ...(isAdmin ? [{ to: "/admin", label: t("Users and audit", "用户与审计"), icon: IconUsers }] : []),
   ];
-  const places: Place[] = isStaff ? staffPlaces : [tenants, account];
+  const places: Place[] = isStaff ? staffPlaces : [tenants, query, account];
   useHotkeys(places.slice(0, 10).map(({ to }, at) => [`alt+${(at + 1) % 10}`, () => void navigate(to)]));
   const isHere = ({ to, also = [] }: Place): boolean =>
     [to, ...also].some((path) => pathname === path || pathname.startsWith(`${path}/`));

@@ -23,7 +23,7 @@ interface Props extends Origin {
   search: string;
 }
 
-function Fields({ title, fields }: { title: string; fields: (string | null)[][] }): ReactNode {
+export function Fields({ title, fields }: { title: string; fields: (string | null)[][] }): ReactNode {
   if (fields.length === 0) return null;
   return (
     <div>

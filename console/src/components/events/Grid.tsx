@@ -2,7 +2,7 @@ import { memo, type ReactNode, useMemo } from "react";
 import type { Schemas } from "../../api/client";
 import { useT } from "../../language";
 import { type Format, useFormat } from "../format";
-import { cellsOf } from "./columns";
+import { cellsOf, isNumeric } from "./columns";
 import type { Entry } from "./feed";
 import classes from "./grid.module.css";
 import { Marked } from "./Marked";
@@ -17,8 +17,29 @@ interface Props {
   onOpen: (entry: Entry) => void;
 }
 
-function alignment(type: string): string | undefined {
-  return ["long", "double", "decimal"].includes(type) ? classes.number : undefined;
+export function alignment(type: string): string | undefined {
+  return isNumeric(type) ? classes.number : undefined;
+}
+
+export function Heading({ name, type }: Schemas["Heading"]): ReactNode {
+  return (
+    <th className={alignment(type)}>
+      <Marked text={name} search="" length={60} /> <span className={classes.faint}>{type}</span>
+    </th>
+  );
+}
+
+export function Cell(props: { type: string; text?: string | null; search?: string; length: number }): ReactNode {
+  const { type, text, search = "", length } = props;
+  return (
+    <td className={alignment(type)}>
+      {typeof text === "string" ? (
+        <Marked text={text} search={search} length={length} />
+      ) : (
+        <i className={classes.faint}>null</i>
+      )}
+    </td>
+  );
 }
 
 const Row = memo(function Row(props: Omit<Props, "entries"> & { entry: Entry; format: Format }): ReactNode {
@@ -40,13 +61,7 @@ const Row = memo(function Row(props: Omit<Props, "entries"> & { entry: Entry; fo
         <Marked text={entry.headers.host ?? ""} search={search} length={40} />
       </td>
       {columns?.map(({ name, type }, at) => (
-        <td key={name} className={alignment(type)}>
-          {typeof cells[at] === "string" ? (
-            <Marked text={cells[at]} search={search} length={90} />
-          ) : (
-            <i className={classes.faint}>null</i>
-          )}
-        </td>
+        <Cell key={name} type={type} text={cells[at]} search={search} length={90} />
       )) ?? (
         <td className={classes.line}>
           <Marked text={entry.text} search={search} length={300} />
@@ -78,11 +93,9 @@ export function Grid({ entries, columns: all, search, onOpen }: Props): ReactNod
           <tr>
             <th className={classes.narrow}>{t("Event time", "事件时间")}</th>
             <th className={classes.narrow}>{t("Host", "主机")}</th>
-            {columns?.map(({ name, type }) => (
-              <th key={name} className={alignment(type)}>
-                <Marked text={name} search="" length={60} /> <span className={classes.faint}>{type}</span>
-              </th>
-            )) ?? <th>{t("Line", "内容")}</th>}
+            {columns?.map(({ name, type }) => <Heading key={name} name={name} type={type} />) ?? (
+              <th>{t("Line", "内容")}</th>
+            )}
           </tr>
         </thead>
         <tbody>

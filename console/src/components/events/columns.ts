@@ -12,3 +12,7 @@ export function cellsOf(row: Schemas["Sample"], columns: Schemas["Column"][]): (
   const values = new Map(row.values.map(([name, value]) => [name, value]));
   return columns.map(({ name }) => values.get(name) ?? null);
 }
+
+export function isNumeric(type: string): boolean {
+  return ["long", "double", "decimal"].includes(type);
+}

@@ -1,3 +1,5 @@
+import { flowOf } from "./flows";
+
 /** A path of the console that ends in a name. */
 export function pathTo(base: string, name: string): string {
   return `${base}/${encodeURIComponent(name)}`;
@@ -23,6 +25,7 @@ export function stagePath(stage: string): string | undefined {
   if (kind === "source" || kind === "sink") return pathTo(`/setup/${kind}s`, name);
   if (kind === "alerts" || kind === "alerting") return "/alerts";
   if (kind === "changes") return pathTo("/setup/changes", name);
+  if (kind === "flow") return pathTo("/flows", flowOf(stage) ?? name);
   if (kind === "tenant") return "/tenants";
   if (kind === "cluster") return "/cluster";
   return kind === "tables" ? "/tables" : undefined;

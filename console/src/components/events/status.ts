@@ -43,7 +43,7 @@ export function sum<T>(items: T[], value: (item: T) => number): number {
 export function tableCount(status: Status, table: string, outcome: string): number {
   return sum(status.stages, ({ name, writes, done, notes }) => {
     // The topic of a capture, of change messages or of a tenant gets all that its stage has done.
-    const isWhole = outcome === "rows" && !name.startsWith("tables:") && name !== SHIP && writes.includes(table);
+    const isWhole = outcome === "rows" && !/^(tables|flow):/.test(name) && name !== SHIP && writes.includes(table);
     return notes[`table/${table}/${outcome}`] ?? (isWhole ? done : 0);
   });
 }

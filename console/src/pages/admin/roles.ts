@@ -24,8 +24,8 @@ export function rolesOf(t: Translate): { value: Schemas["Role"]; label: string; 
       value: "editor",
       label: t("editor", "编辑者"),
       may: t(
-        "An editor also changes tables, alerts, lists, and contacts by mail and SMS.",
-        "编辑者还可以修改表、告警、名单，以及邮件和短信联系人。",
+        "An editor also changes tables, flows, alerts, lists, and contacts by mail and SMS.",
+        "编辑者还可以修改表、流计算、告警、名单，以及邮件和短信联系人。",
       ),
     },
     {

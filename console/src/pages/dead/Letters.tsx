@@ -3,6 +3,7 @@ import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { Schemas } from "../../api/client";
 import { useMay } from "../../api/session";
+import { flowOf } from "../../components/events/flows";
 import { partsOf, pathTo, stagePath } from "../../components/events/links";
 import { Marked } from "../../components/events/Marked";
 import { useFormat } from "../../components/format";
@@ -27,10 +28,11 @@ function canResend({ target, resent }: Letter): boolean {
 function Culprit({ letter: { target, stage } }: { letter: Letter }): ReactNode {
   const [t, [kind, name]] = [useT(), partsOf(target ?? stage)];
   const to = kind === "table" ? pathTo("/rules", name) : stagePath(target ?? stage);
+  const shown = flowOf(target ?? stage) ?? name;
   if (!to) return null;
   return (
     <Anchor component={Link} to={to} size="xs">
-      {kind === "table" ? t(`Rules of ${name}`, `${name} 的规则`) : t(`Open ${name}`, `打开 ${name}`)}
+      {kind === "table" ? t(`Rules of ${name}`, `${name} 的规则`) : t(`Open ${shown}`, `打开 ${shown}`)}
     </Anchor>
   );
 }

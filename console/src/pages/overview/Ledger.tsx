@@ -31,6 +31,10 @@ const OUTCOMES: Record<string, string> = {
   filtered: "已过滤",
   failed: "失败",
   rows: "行数",
+  "late rows": "迟到的行",
+  "rows with no room in the state": "状态已满而未计入的行",
+  "results that went to _dead": "进入死信的结果",
+  "open groups or rows given up when the SQL was changed": "修改 SQL 时放弃的分组或行",
 };
 
 /** A stage's named counts: a line for each table, and one for the rest. */

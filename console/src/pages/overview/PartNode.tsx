@@ -1,6 +1,7 @@
 import { Box, Group, Paper, Text, Tooltip } from "@mantine/core";
 import {
   type Icon,
+  IconArrowsJoin,
   IconBell,
   IconDatabaseExport,
   IconDatabaseImport,
@@ -29,6 +30,7 @@ export function PartNode({ id }: NodeProps): ReactNode {
     source: [IconDatabaseImport, t("Source", "数据源")],
     topic: [IconStack2, t("Topic", "主题")],
     table: [IconTable, t("Table", "表")],
+    flow: [IconArrowsJoin, t("Flow", "流计算")],
     alerts: [IconBell, t("Alerts", "告警")],
     sink: [IconDatabaseExport, t("Sink", "输出")],
     stage: [IconSettings, t("Stage", "阶段")],

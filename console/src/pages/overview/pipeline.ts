@@ -1,4 +1,5 @@
 import type { Schemas } from "../../api/client";
+import { flowKeeping, flowOf, stagesOfFlow } from "../../components/events/flows";
 import { partsOf, pathTo, stagePath } from "../../components/events/links";
 import { isInternal, lagsOf, NEARLY_FULL, type Rate, sum, topicRate } from "../../components/events/status";
 
@@ -10,7 +11,7 @@ export type Health = (typeof HEALTHS)[number];
 
 export interface Part {
   id: string;
-  kind: "source" | "topic" | "table" | "alerts" | "sink" | "stage";
+  kind: "source" | "topic" | "table" | "flow" | "alerts" | "sink" | "stage";
   name: string;
   to: string;
   health: Health;
@@ -50,7 +51,7 @@ function stateOf(stages: Stage[]): Pick<Part, "health" | "troubles" | "lag"> {
   };
 }
 
-/** The pipeline as a person thinks of it: a table is one part with the stages that fill it, and all alerts are one. */
+/** The pipeline as a person thinks of it: a table is one part with the stages that fill it, as is a flow, and all alerts. */
 export function pipelineOf(status: Schemas["Overview"], rate: Rate, firing: number): Pipeline {
   const stages = status.stages.filter(({ state }) => state !== "removed");
   const ofKind = (kind: string): Stage[] => stages.filter(({ name }) => partsOf(name)[0] === kind);
@@ -64,6 +65,7 @@ export function pipelineOf(status: Schemas["Overview"], rate: Rate, firing: numb
 
   for (const stage of stages) {
     const [[kind, name], reads, writes] = [partsOf(stage.name), stage.reads.map(idOf), stage.writes.map(idOf)];
+    if (kind === "flow") continue;
     if (kind === "tables" || kind === "alerts") {
       for (const from of reads) for (const to of writes) links.push([from, to]);
       continue;
@@ -84,6 +86,15 @@ export function pipelineOf(status: Schemas["Overview"], rate: Rate, firing: numb
     for (const to of isPlumbing(stage) ? [] : writes) links.push([id, to]);
   }
 
+  const flows = new Set(stages.flatMap(({ name }) => flowOf(name) ?? []));
+  for (const name of flows) {
+    const [id, own] = [`flow:${name}`, stagesOfFlow(status, name)];
+    const readers = own.filter(({ reads }) => !reads.some(flowKeeping));
+    parts.push({ id, kind: "flow", name, to: pathTo("/flows", name), rate: doneRate(readers), ...stateOf(own) });
+    for (const from of readers.flatMap(({ reads }) => reads)) links.push([idOf(from), id]);
+    links.push([id, idOf(name)]);
+  }
+
   for (const topic of status.topics.filter(({ removed }) => !removed)) {
     const { name, is_table, fullness } = topic;
     const [id, isFull] = [`topic:${name}`, fullness >= NEARLY_FULL];
@@ -96,7 +107,7 @@ export function pipelineOf(status: Schemas["Overview"], rate: Rate, firing: numb
       kind: is_table ? "table" : "topic",
       name,
       // Other topics of rows may hold several tables, or none yet.
-      to: pathTo(is_table && rules.length > 0 ? "/tables" : "/topics", name),
+      to: pathTo(is_table && (rules.length > 0 || flows.has(name)) ? "/tables" : "/topics", name),
       rate: topicRate(rate, topic),
       troubles: state.troubles,
       health: isFull && !isUnwell(state.health) ? "warning" : state.health,

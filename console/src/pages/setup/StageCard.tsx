@@ -1,8 +1,9 @@
-import { Anchor, Card, Group, SimpleGrid, Stack, Text } from "@mantine/core";
+import { Anchor, Card, Group, Stack } from "@mantine/core";
 import type { ReactNode } from "react";
 import { Link } from "react-router";
 import { api, type Schemas } from "../../api/client";
 import { useFormat } from "../../components/format";
+import { Tallies } from "../../components/Tallies";
 import { useT } from "../../language";
 import { Standing } from "./editing/Standing";
 
@@ -23,16 +24,7 @@ export function StageCard({ definition, name }: { definition: Schemas["Definitio
     <Card withBorder component="section" aria-label={t("State", "状态")}>
       <Stack>
         <Standing definition={definition} stage={stage} />
-        <SimpleGrid cols={4}>
-          {counts.map(([label, count]) => (
-            <div key={label}>
-              <Text size="xs" c="dimmed">
-                {label}
-              </Text>
-              <Text fw={600}>{format.compact(count)}</Text>
-            </div>
-          ))}
-        </SimpleGrid>
+        <Tallies tallies={counts.map(([label, count]) => [label, format.compact(count)])} />
         {stage && (
           <Group gap="xs" fz="sm">
             {t("Topics:", "主题：")}

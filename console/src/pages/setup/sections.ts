@@ -82,6 +82,7 @@ export function sectionsOf(t: Translate): Section[] {
       empty: t("No sinks yet", "还没有输出"),
       maker: "admin",
       stage: "sink:",
+      starters: { archive: { type: "archive", path: "archive" } },
     },
     {
       key: "contacts",

@@ -6,8 +6,8 @@ import { Section } from "../../components/events/Section";
 import { sum } from "../../components/events/status";
 import { useFormat } from "../../components/format";
 import { useT } from "../../language";
+import { COLORS } from "./colors";
 
-const COLORS = ["cyan.6", "violet.5", "orange.5", "green.6", "pink.5", "blue.6", "yellow.5", "teal.8"];
 const Y_AXIS = { interval: 0, padding: { top: 8 } };
 
 type Point = Schemas["Point"];

@@ -1,5 +1,5 @@
 import { Button, Tabs } from "@mantine/core";
-import { IconBellPlus, IconPencil } from "@tabler/icons-react";
+import { IconArrowsJoin, IconBellPlus, IconPencil } from "@tabler/icons-react";
 import type { ReactNode } from "react";
 import { Link, useParams, useSearchParams } from "react-router";
 import { api } from "../../api/client";
@@ -12,6 +12,7 @@ import { useFormat } from "../../components/format";
 import { Page } from "../../components/Page";
 import { Empty, Loaded } from "../../components/states";
 import { useT } from "../../language";
+import { useNames } from "../setup/editing/names";
 import { Counts } from "./Counts";
 import { Inputs } from "./Inputs";
 import { Schema } from "./Schema";
@@ -34,6 +35,7 @@ export default function Table(): ReactNode {
   const { data: definition } = api.useQuery("get", "/api/v1/definitions/{section}/{name}", {
     params: { path: { section: "tables", name } },
   });
+  const isFlow = useNames("flows").includes(name);
   const table = query.data?.find((own) => own.name === name);
   const tab = ["charts", "schema"].find((own) => own === search.get("tab")) ?? "rows";
   const actions = (
@@ -41,6 +43,11 @@ export default function Table(): ReactNode {
       {table && mayEdit && (
         <Button component={Link} to={newAlertPath(name)} variant="default" leftSection={<IconBellPlus size={16} />}>
           {t("Add an alert", "添加告警")}
+        </Button>
+      )}
+      {isFlow && (
+        <Button component={Link} to={pathTo("/flows", name)} leftSection={<IconArrowsJoin size={16} />}>
+          {t("Open the flow", "打开流计算")}
         </Button>
       )}
       {definition && (

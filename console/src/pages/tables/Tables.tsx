@@ -13,6 +13,7 @@ import { Page } from "../../components/Page";
 import { Empty, Loaded } from "../../components/states";
 import { useT } from "../../language";
 import { usePaged } from "../setup/editing/Listing";
+import { useNames } from "../setup/editing/names";
 import { Inputs } from "./Inputs";
 
 const PAGE_SIZE = 50;
@@ -58,6 +59,7 @@ export default function Tables(): ReactNode {
   const [t, format, mayEdit, [{ data: status }, rate]] = [useT(), useFormat(), useMay("editor"), useStatus()];
   const running = api.useQuery("get", "/api/v1/tables", {}, REFRESH);
   const defined = api.useQuery("get", "/api/v1/definitions", { params: { query: { section: "tables" } } }, REFRESH);
+  const flows = useNames("flows");
   const captures = api.useQuery("get", "/api/v1/captures", {}, REFRESH);
   const halts = new Map(
     captures.data?.flatMap(({ failing, lost, tables }) =>
@@ -87,6 +89,11 @@ export default function Tables(): ReactNode {
           <Anchor component={Link} to={pathTo(table ? "/tables" : "/rules", name)} size="sm" fw={600}>
             {name}
           </Anchor>
+          {flows.includes(name) && (
+            <Badge variant="default" ml="xs">
+              {t("flow", "流计算")}
+            </Badge>
+          )}
         </Table.Td>
         <Table.Td>
           <State

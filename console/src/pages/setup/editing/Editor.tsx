@@ -23,8 +23,9 @@ interface Props extends Omit<Subject, "definition"> {
   listTitle: string;
   /** The least role that may make one. */
   maker: Schemas["Role"];
-  form: (body: unknown, setBody: (body: unknown) => void) => ReactNode;
-  aside?: (body: unknown, definition: Schemas["Definition"] | undefined) => ReactNode;
+  /** `name` is what has been typed so far, for a new one. */
+  form: (body: unknown, setBody: (body: unknown) => void, name: string) => ReactNode;
+  aside?: (body: unknown, definition: Schemas["Definition"] | undefined, name: string) => ReactNode;
 }
 
 /** The page for one definition: a form or YAML, with its draft, versions and deletion. */
@@ -110,7 +111,7 @@ function Frame({ all, form, aside, ...props }: Props & { all: Schemas["Definitio
       {editing.isDirty && ` · ${t("not saved", "未保存")}`}
     </>
   );
-  const side = aside?.(editing.body, definition);
+  const side = aside?.(editing.body, definition, name);
   return (
     <Page title={definition?.name ?? props.newTitle} about={about} actions={actions}>
       <LeaveGuard
@@ -159,7 +160,7 @@ function Frame({ all, form, aside, ...props }: Props & { all: Schemas["Definitio
               <FormContext key={editing.epoch} value={{ flaws, readOnly }}>
                 <BrokenContext value={report}>
                   {view === "form" ? (
-                    form(editing.body, editing.setBody)
+                    form(editing.body, editing.setBody, name)
                   ) : (
                     <YamlValue label={t("Definition", "定义")} value={editing.body} onChange={editing.setBody} />
                   )}

@@ -6,7 +6,7 @@ import { Prose } from "./Flaws";
 
 interface Props {
   definition: Schemas["Definition"];
-  stage?: Schemas["Stage"];
+  stage?: Pick<Schemas["Stage"], "state" | "troubles">;
   troubles?: string[];
 }
 

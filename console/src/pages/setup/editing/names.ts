@@ -1,4 +1,5 @@
 import { api } from "../../../api/client";
+import { flowKeeping } from "../../../components/events/flows";
 
 /** The names of a section's published definitions. */
 export function useNames(section: string): string[] {
@@ -9,6 +10,8 @@ export function useNames(section: string): string[] {
 /** The topics and tables that can be read, with Millrace's own last. */
 export function useTopicNames(): string[] {
   const { data } = api.useQuery("get", "/api/v1/status");
-  const names = (data?.topics ?? []).filter(({ removed }) => !removed).map(({ name }) => name);
+  const names = (data?.topics ?? [])
+    .filter(({ name, removed }) => !removed && !flowKeeping(name))
+    .map(({ name }) => name);
   return names.toSorted((one, other) => Number(one.startsWith("_")) - Number(other.startsWith("_")));
 }

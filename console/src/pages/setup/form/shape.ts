@@ -39,7 +39,8 @@ export type Shape =
   | { kind: "list"; item: Shape }
   | { kind: "map" }
   | { kind: "either"; short: Shape; full: Struct }
-  | { kind: "yaml" }
+  /** `each` has the options of every entry, in a map by name. */
+  | { kind: "yaml"; each?: Member[] }
   | Struct;
 
 export interface Variant {
@@ -107,7 +108,9 @@ function shapeOf(root: Schema, schema: Schema, depth: number): Shape {
     return scalars.length > 0 ? { kind: "either", short: scalarOf(scalars), full } : full;
   }
   const values = object.additionalProperties;
-  const isPlain = typeof values === "object" && ["text", "choice"].includes(shapeOf(root, values, depth + 1).kind);
+  const entry = typeof values === "object" ? shapeOf(root, values, depth + 1) : undefined;
+  if (entry?.kind === "struct") return { kind: "yaml", each: entry.members };
+  const isPlain = entry?.kind === "text" || entry?.kind === "choice";
   return { kind: isPlain && scalars.length === 0 ? "map" : "yaml" };
 }
 
