@@ -51,7 +51,7 @@ pub trait Keep: Send {
         chunks: &mut Chunks,
     ) -> Result<Option<Closed>>;
 
-    fn tidy(&mut self, _chunks: &mut Chunks) -> Result<()> {
+    fn tidy(&mut self, _chunks: &mut Chunks, _max_bytes: usize) -> Result<()> {
         Ok(())
     }
 
@@ -353,7 +353,7 @@ impl Processor for Keeping {
                 Batch::Rows(rows) => self.take(rows, delivery.origin, txn)?,
                 other => txn.ledger.filtered += other.items() as u64,
             }
-            self.keep.tidy(&mut self.chunks)?;
+            self.keep.tidy(&mut self.chunks, self.flow.max_state)?;
         }
         Ok(())
     }

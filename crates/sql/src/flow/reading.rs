@@ -211,7 +211,7 @@ impl Reading {
         let fit = self.fit(rows.schema(), txn)?;
         let keeps_before = fit.passages.first().is_some_and(|(_, form)| form.clear.is_changes)
             || flow.statement.facts.names.contains("_op");
-        if !keeps_before {
+        if !keeps_before && rows.ops().contains(&(Op::Before as u8)) {
             rows = retain(&rows, |row| rows.op(row) != Op::Before)?;
         }
         let (mut is_done, mut fates) = (vec![false; rows.len()], Fates::new());
@@ -220,7 +220,8 @@ impl Reading {
         ) {
             fates.extend(self.pass(&fit, at, &rows, &mut is_done, txn)?);
         }
-        let done = (0..rows.len()).filter(|row| is_done[*row] && !fates.contains_key(row)).count();
+        fates.keys().for_each(|row| is_done[*row] = false);
+        let done = is_done.iter().filter(|is_done| **is_done).count();
         txn.ledger.done += done as u64;
         txn.ledger.dead += fates.len() as u64;
         txn.ledger.filtered += (batch.items() - done - fates.len()) as u64;

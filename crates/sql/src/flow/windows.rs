@@ -134,13 +134,14 @@ pub struct Windows {
     plan: Arc<Windowing>,
     /// No watermark up to this closes anything.
     due: i64,
-    /// The size of the state when it was last made compact.
+    /// The size of the state when it was last made compact, and by how much it may grow before the next time.
     compact_bytes: usize,
+    slack: usize,
 }
 
 impl Windows {
     pub fn new(plan: Arc<Windowing>) -> Self {
-        Self { plan, due: i64::MIN, compact_bytes: 0 }
+        Self { plan, due: i64::MIN, compact_bytes: 0, slack: 0 }
     }
 
     fn keep(&mut self, state: &RecordBatch, watermark: i64, chunks: &mut Chunks) {
@@ -161,8 +162,9 @@ impl Windows {
 impl Keep for Windows {
     fn is_late(&self, time: i64, watermark: i64) -> bool {
         match self.plan.shape {
+            _ if time >= watermark => false,
             Shape::Hop { slide, size, origin } => floor(time, slide, origin).saturating_add(size) <= watermark,
-            _ => time < watermark,
+            _ => true,
         }
     }
 
@@ -203,10 +205,12 @@ impl Keep for Windows {
         Ok(None)
     }
 
-    fn tidy(&mut self, chunks: &mut Chunks) -> Result<()> {
-        if chunks.bytes > 2 * self.compact_bytes + (32 << 10) {
-            let state = self.plan.compact(chunks.drain_into_one(&self.plan.state)?);
+    fn tidy(&mut self, chunks: &mut Chunks, max_bytes: usize) -> Result<()> {
+        if chunks.bytes > self.compact_bytes + self.slack.min(max_bytes / 4).max(32 << 10) {
+            let (before, state) = (chunks.bytes, self.plan.compact(chunks.drain_into_one(&self.plan.state)?));
             chunks.add(0, &state);
+            // Where there is little to merge, as in a backlog, it is tried more seldom.
+            self.slack = if chunks.bytes > before / 2 { 8 * chunks.bytes } else { chunks.bytes };
             self.compact_bytes = chunks.bytes;
         }
         Ok(())
@@ -218,7 +222,11 @@ impl Keep for Windows {
 
     fn close(&mut self, passed: Range<i64>, chunks: &mut Chunks, results: &mut Results<'_>) -> Result<(), Failure> {
         let plan = self.plan.clone();
-        let state = plan.compact(chunks.drain_into_one(&plan.state)?);
+        let mut state = chunks.drain_into_one(&plan.state)?;
+        // Only a whole session tells when it ends.
+        if let Shape::Session { .. } = plan.shape {
+            state = plan.compact(state);
+        }
         let (starts, seconds, all) = (numbers(&state, 0), numbers(&state, 1), 0..state.num_rows());
         match &plan.shape {
             &Shape::Hop { slide, size, .. } => {
@@ -265,7 +273,7 @@ impl Keep for Windows {
         }
         self.due = i64::MAX;
         self.keep(
-            &pick(&state, all.filter(|row| plan.life(starts[*row], seconds[*row]).1 >= passed.end))?,
+            &plan.compact(pick(&state, all.filter(|row| plan.life(starts[*row], seconds[*row]).1 >= passed.end))?),
             passed.end,
             chunks,
         );

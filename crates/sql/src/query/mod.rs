@@ -153,7 +153,7 @@ pub fn query(
     };
     let mut command = Command::new("/proc/self/exe");
     command.arg(worker::COMMAND).env_clear().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let (child, (done, waiting)) = (&Mutex::new(command.spawn()?), mpsc::channel::<()>());
+    let (child, (done, waiting)) = (&Mutex::new(command.spawn()?), mpsc::sync_channel::<()>(0));
     let served = std::thread::scope(|scope| {
         scope.spawn(move || {
             (waiting.recv_timeout(deadline.saturating_duration_since(Instant::now())), child.lock().kill())
