@@ -86,7 +86,7 @@ export function Shell(): ReactNode {
     { to: "/dead-letters", label: t("Dead letters", "死信"), icon: IconMailX },
     { to: "/setup/sources", label: t("Sources", "数据源"), icon: IconDatabaseImport },
     { to: "/setup/sinks", label: t("Sinks", "输出"), icon: IconDatabaseExport },
-    { to: "/archives", label: t("Archives and replays", "归档与重放"), icon: IconArchive },
+    { to: "/archives", label: t("Archives", "归档与重放"), icon: IconArchive },
     { to: "/setup/contacts", label: t("Contacts", "联系人"), icon: IconAddressBook, also: ["/setup/channels"] },
     { to: "/agents", label: t("Agents", "采集端"), icon: IconRouter, also: ["/labels"] },
     { to: "/databases", label: t("Databases", "数据库"), icon: IconDatabase, also: ["/setup/changes"] },
@@ -140,6 +140,7 @@ export function Shell(): ReactNode {
               active={isHere(place)}
               aria-current={isHere(place) ? "page" : undefined}
               onClick={close}
+              py={6}
               leftSection={<place.icon size={18} stroke={1.6} />}
               rightSection={
                 place.count ? (

@@ -5,6 +5,9 @@ export type Answer = Omit<Schemas["Answer"], "rows"> & { rows: (string | null)[]
 
 export type Preview = Omit<Schemas["FlowPreview"], "answer"> & { answer: Answer };
 
+/** What a flow is previewed as until it has a name. */
+export const UNNAMED = "unnamed_flow";
+
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[[\]{},]/g;
 /** The brackets that are open within a row. No other part of a response is a list of lists. */
 const IN_ROW = /^\{+\[\[$/;

@@ -121,7 +121,7 @@ export function ReplayCard({ replay }: { replay: Replay }): ReactNode {
         {state === "running" && (
           <Progress
             value={share ?? 100}
-            animated={share === undefined}
+            animated
             aria-hidden={share === undefined}
             aria-label={t("Progress", "进度")}
           />

@@ -3,16 +3,13 @@ import { useMutation } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 import { useMay } from "../../api/session";
 import { pathTo } from "../../components/events/links";
-import { previewFlow } from "../../components/sql/answer";
+import { previewFlow, UNNAMED } from "../../components/sql/answer";
 import { useT } from "../../language";
 import { asOptions, type Options } from "../setup/editing/body";
 import { Editor } from "../setup/editing/Editor";
 import { FlowCard } from "./FlowCard";
 import { FlowForm } from "./FlowForm";
 import { PreviewCard } from "./PreviewCard";
-
-/** What a flow is previewed as until it has a name. */
-const UNNAMED = "unnamed_flow";
 
 export function FlowEditor({ name }: { name: string | undefined }): ReactNode {
   const [t, mayEdit] = [useT(), useMay("editor")];

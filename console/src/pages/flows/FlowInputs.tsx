@@ -79,7 +79,7 @@ export function FlowInputs({ members, inputs, onChange }: Props): ReactNode {
       labelElement="div"
       description={t(
         "A table needs nothing here. To read a topic of JSON by its keys, add its name and paste a sample.",
-        "表无需在此设置。要按键读取 JSON 主题，请添加主题名并粘贴样例。",
+        "表无需在此设置。要按字段读取 JSON 主题，请添加主题名并粘贴样例。",
       )}
     >
       <Stack gap="xs" mt={4}>

@@ -12,6 +12,7 @@ import { useFormat } from "../../components/format";
 import { Page } from "../../components/Page";
 import { Empty, Loaded } from "../../components/states";
 import { useT } from "../../language";
+import { progressOf } from "../flows/progress";
 import { usePaged } from "../setup/editing/Listing";
 import { useNames } from "../setup/editing/names";
 import { Inputs } from "./Inputs";
@@ -83,6 +84,7 @@ export default function Tables(): ReactNode {
   const row = (name: string): ReactNode => {
     const table = running.data?.find((own) => own.name === name);
     const count = (outcome: string): number => (status ? tableCount(status, name, outcome) : 0);
+    const errors = flows.includes(name) ? progressOf(status, name).dead : count("failed");
     return (
       <Table.Tr key={name}>
         <Table.Td>
@@ -108,8 +110,8 @@ export default function Tables(): ReactNode {
         <Table.Td ta="right">{table?.versions[0]?.columns.length}</Table.Td>
         <Table.Td ta="right">{table && <PerSecond rate={rate((poll) => tableCount(poll, name, "rows"))} />}</Table.Td>
         <Table.Td ta="right">{table && status && format.number(count("rows"))}</Table.Td>
-        <Table.Td ta="right" c={count("failed") > 0 ? "red" : "dimmed"}>
-          {table && status && format.number(count("failed"))}
+        <Table.Td ta="right" c={errors > 0 ? "red" : "dimmed"}>
+          {table && status && format.number(errors)}
         </Table.Td>
       </Table.Tr>
     );

@@ -36,7 +36,7 @@ function TopicRow({ topic, rate, inCluster }: Props): ReactNode {
           <Anchor component={Link} to={pathTo("/topics", name)} size="sm" fw={isInternal(name) ? 400 : 600}>
             {name}
           </Anchor>
-          {topic.is_table && <Badge variant="light">{t("table", "表")}</Badge>}
+          {topic.is_table && !isInternal(name) && <Badge variant="light">{t("table", "表")}</Badge>}
           {isInternal(name) && <Badge variant="default">{t("internal", "内部")}</Badge>}
           {topic.store !== "disk" && !inCluster && <Badge variant="default">{topic.store}</Badge>}
           {topic.removed && <Badge color="gray">{t("removed", "已移除")}</Badge>}
