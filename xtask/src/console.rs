@@ -14,23 +14,25 @@ fn npm(args: &str) -> Command {
     command
 }
 
-fn output(command: &mut Command) -> Result<Vec<u8>> {
+pub fn output(command: &mut Command) -> Result<Vec<u8>> {
     let output = command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {command:?}"))?;
     ensure!(output.status.success(), "{command:?} failed");
     Ok(output.stdout)
 }
 
+/// The OpenAPI document.
+pub fn document(binary: &Path) -> Result<Vec<u8>> {
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("m.yaml"), "server: { listen: 7420 }")?;
+    output(Command::new(binary).args(["api", "GET", "openapi.json", "-c", "m.yaml"]).current_dir(&folder))
+}
+
 /// What [`TYPES`] must hold for this binary's API.
 pub fn types(binary: &Path) -> Result<String> {
-    let folder = tempfile::tempdir()?;
-    let document = folder.path().join("openapi.json");
-    std::fs::write(folder.path().join("m.yaml"), "server: { listen: 7420 }")?;
-    std::fs::write(
-        &document,
-        output(Command::new(binary).args(["api", "GET", "openapi.json", "-c", "m.yaml"]).current_dir(&folder))?,
-    )?;
+    let file = tempfile::Builder::new().suffix(".json").tempfile()?;
+    std::fs::write(&file, document(binary)?)?;
     Ok(String::from_utf8(output(
-        npm("exec --no -- openapi-typescript").arg(document).args(["--default-non-nullable", "false"]),
+        npm("exec --no -- openapi-typescript").arg(file.path()).args(["--default-non-nullable", "false"]),
     )?)?)
 }
 

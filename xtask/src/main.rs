@@ -2,8 +2,11 @@
 
 mod bench;
 mod console;
+mod package;
 mod reference;
+mod surface;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -15,10 +18,12 @@ use clap::Parser;
 enum Task {
     /// Runs what CI runs: rustfmt, clippy with warnings denied, all tests, the console's checks, and a check that `gen` has been run
     Test,
-    /// Writes docs/reference.md from the configuration's types, and the console's API types from the routes
+    /// Writes docs/reference.md from the configuration's types, the console's API types from the routes, and what is new in the public surface
     Gen,
     /// Measures CPU, time and memory beside rsyslog and Fluent Bit, where those are on PATH, and Java Flume
     Bench(bench::Options),
+    /// Makes a tarball and a Debian package beside the release build
+    Package,
 }
 
 fn root() -> &'static Path {
@@ -45,6 +50,14 @@ fn binary(profile: &str) -> PathBuf {
     root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into())).join(profile).join("millrace")
 }
 
+/// The surface as it is, and as it has been written down.
+fn surfaces() -> Result<[BTreeSet<String>; 2]> {
+    let (present, written) = (surface::lines(&binary("debug"))?, std::fs::read_to_string(root().join(surface::FILE))?);
+    let gone = Vec::from_iter(written.lines().filter(|line| !present.contains(*line)));
+    ensure!(gone.is_empty(), "users' programs may rely on these, and they are gone:\n{}", gone.join("\n"));
+    Ok([present, written.lines().map(str::to_owned).collect()])
+}
+
 fn main() -> Result<()> {
     let page = root().join("docs/reference.md");
     match Task::parse() {
@@ -57,12 +70,20 @@ fn main() -> Result<()> {
             ensure!(current, "docs/reference.md is out of date; run `cargo xtask gen`");
             let current = std::fs::read_to_string(root().join(console::TYPES))? == console::types(&binary("debug"))?;
             ensure!(current, "{} is out of date; run `cargo xtask gen`", console::TYPES);
+            let [present, written] = surfaces()?;
+            ensure!(present == written, "{} is out of date; run `cargo xtask gen`", surface::FILE);
             console::test(&binary("debug"))?;
         }
         Task::Gen => {
             cargo("build --locked --workspace --exclude xtask")?;
             std::fs::write(page, reference::render(&binary("debug"))?)?;
             std::fs::write(root().join(console::TYPES), console::types(&binary("debug"))?)?;
+            let [present, _] = surfaces()?;
+            std::fs::write(root().join(surface::FILE), String::from_iter(present.into_iter().map(|line| line + "\n")))?;
+        }
+        Task::Package => {
+            cargo("build --locked --release")?;
+            package::make(&binary("release"))?;
         }
         Task::Bench(options) => {
             cargo("build --locked --release")?;

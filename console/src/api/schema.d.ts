@@ -1489,6 +1489,12 @@ export interface components {
              */
             before?: number;
             /**
+             * Format: int64
+             * @description Those for whose minute it has found no input at all. If the inputs' times do not tell, how many fewer there are.
+             * @default 0
+             */
+            orphans?: number;
+            /**
              * @description A few of those that are only in one, as JSON.
              * @default []
              */
@@ -1805,6 +1811,7 @@ export interface components {
              * @default {
              *       "before": 0,
              *       "same": null,
+             *       "orphans": 0,
              *       "removed": [],
              *       "added": []
              *     }
@@ -1827,7 +1834,7 @@ export interface components {
              */
             id?: number;
             /**
-             * @description The table's topic, and where each of its partitions ended when the replay began.
+             * @description The table's topic, and where each of its partitions ended when the replay began and when it was switched to.
              * @default
              */
             incarnation?: string;
@@ -1845,6 +1852,8 @@ export interface components {
             started?: components["schemas"]["i64"];
             /** @default running */
             state?: components["schemas"]["ReplayState"];
+            /** @default [] */
+            switched_at?: number[];
             /**
              * @description The table or flow that is rebuilt, or else the sink that is filled.
              * @default null
@@ -3604,7 +3613,10 @@ export interface operations {
     };
     switch_replay: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description Also if that takes away rows whose input seems to be gone. */
+                force?: boolean;
+            };
             header?: never;
             path: {
                 id: number;

@@ -59,7 +59,7 @@ impl Reader<'_> {
         {
             self.groups.clear();
             for (part, batch) in &batches {
-                if matches!(batch, Batch::Events(events) if events.shared().only_for.is_some()) {
+                if batch.only_for().is_some() {
                     continue;
                 }
                 let (scanner, tides) = &mut self.scanners[*part];

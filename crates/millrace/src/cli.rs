@@ -63,6 +63,11 @@ pub enum Command {
     Api(crate::api::ApiArgs),
     /// Prints the JSON Schema of the configuration, for editors
     Schema,
+    /// Prints completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Prints the manual page
+    #[command(hide = true)]
+    Man,
     /// Prints the version in flume-ng's five lines
     #[command(hide = true)]
     Version,

@@ -12,6 +12,7 @@ mod folder;
 mod grid;
 mod ledger;
 mod log;
+mod manual;
 mod memory;
 mod parse;
 #[cfg(feature = "server")]
@@ -112,6 +113,8 @@ pub fn main() -> ExitCode {
         }
         #[cfg(feature = "server")]
         Command::Replay(args) => replay::replay(args),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::page(),
         Command::Schema => check::schema(),
         Command::Alert(args) => alert::alert(args),
         #[cfg(feature = "server")]

@@ -21,7 +21,8 @@ const STATES: Record<Schemas["ReplayState"], [color: string, chinese: string]> =
   discarded: ["gray", "已丢弃"],
 };
 
-function Actions({ replay: { id = 0, table, state } }: { replay: Replay }): ReactNode {
+function Actions({ replay: { id = 0, table, state, difference } }: { replay: Replay }): ReactNode {
+  const orphans = difference?.orphans ?? 0;
   const [t, confirm, params] = [useT(), useConfirm(), { path: { id } }];
   const change = api.useMutation("post", "/api/v1/replays/{id}/switch");
   const discard = api.useMutation("delete", "/api/v1/replays/{id}");
@@ -29,12 +30,18 @@ function Actions({ replay: { id = 0, table, state } }: { replay: Replay }): Reac
   const askToSwitch = (): void =>
     confirm({
       title: t(`Switch ${table} to replay ${id}?`, `把 ${table} 切换到重放 ${id}？`),
-      text: t(
-        "Within its times, its rows replace the table's for queries, and archives follow. Other sinks need a backfill. Only another replay can undo this.",
-        "在其时间范围内，查询将改用重放的行，归档随后跟进；其他输出需要回填。只有再次重放才能撤销。",
-      ),
-      verb: t("Switch", "切换"),
-      onConfirm: () => change.mutate({ params }),
+      text:
+        orphans > 0
+          ? t(
+              `The input of ${orphans} of the table's rows seems to be gone, so they would be lost for good. A replay with a later start keeps them.`,
+              `表中有 ${orphans} 行的输入似乎已不存在，切换后将永久丢失。从更晚的时间开始重放可以保留这些行。`,
+            )
+          : t(
+              "Within its times, its rows replace the table's for queries, and archives follow. Other sinks need a backfill. Only another replay can undo this.",
+              "在其时间范围内，查询将改用重放的行，归档随后跟进；其他输出需要回填。只有再次重放才能撤销。",
+            ),
+      verb: orphans > 0 ? t("Switch and lose them", "切换并丢弃这些行") : t("Switch", "切换"),
+      onConfirm: () => change.mutate({ params: { ...params, query: { force: orphans > 0 } } }),
     });
   const askToDiscard = (): void =>
     confirm({

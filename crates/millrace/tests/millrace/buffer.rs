@@ -147,14 +147,3 @@ fn what_was_read_from_standard_input_is_stored_at_a_stop_even_in_a_full_topic() 
     site.once();
     assert_same(&site.read("out"), &numbered(0..20_000));
 }
-
-/// The release with format 1 has stored two lines there, and has read the first.
-#[test]
-fn a_folder_of_format_1_opens_with_its_events_and_positions() {
-    let site = Site::new("");
-    site.write("saved", include_bytes!("format-1.tar.gz"));
-    site.finish(site.here(std::process::Command::new("tar")).args(["-xzf", "saved"])).expect(0);
-    assert_eq!(site.once().stdout, "{\"word\":\"unread\",\"n\":\"2\"}\n");
-    assert_eq!(site.run("topic tail app -c m.yaml").expect(0).stdout, "read 1\nunread 2\n");
-    assert!(site.read("data/FORMAT").contains("format 2"));
-}

@@ -34,6 +34,7 @@ mod query;
 mod ready;
 mod reload;
 mod replays;
+mod saved;
 mod sinks;
 mod site;
 mod spool;

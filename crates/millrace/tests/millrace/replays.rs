@@ -46,6 +46,8 @@ fn a_replay_after_a_rule_fix_corrects_the_past_with_no_gap_or_repeat_in_the_live
     said.says(&["replay 1 of t", "ready", " 0 go, 1000 come", r#"+ {"level":"ERROR","n":2}"#, "replay switch 1"]);
     site.wait_until("all has passed", || written(&site, "live") == live(6000));
     assert_same(&site.query(all), &live(6000));
+    let sampled = |search| site.run(&format!("api GET topics/t/events?search={search} -c m.yaml")).expect(0).stdout;
+    assert!(sampled("5999").contains("ERROR") && !sampled(":2999").contains("ERROR"), "only live rows are sampled");
 
     site.run("replay switch 1 -c m.yaml").expect(0);
     assert_same(&site.query(all), &numbers(0..6000));

@@ -42,7 +42,7 @@ pub fn preview(plan: &Plan, flow: &str, admin: &Admin) -> Result<Preview, Failur
                 Place::Offset(partition.end.saturating_sub(back).max(partition.start)),
                 BYTES,
             )? {
-                tried += delivery.batch.items();
+                tried += if delivery.batch.only_for().is_none() { delivery.batch.items() } else { 0 };
                 rehearsal.push(&topic.name, &delivery, &mut made)?;
             }
         }

@@ -132,9 +132,9 @@ impl Sampler {
     pub fn last(&mut self, deliveries: &[Delivery], end: u64, most: usize) -> (Vec<Sample>, u64) {
         let (mut kept, mut passed) = (VecDeque::new(), 0);
         let table = self.table.clone();
-        for Delivery { batch, origin, .. } in
-            deliveries.iter().filter(|own| table.is_none() || own.batch.is_among(table.as_slice(), ""))
-        {
+        let is_shown =
+            |batch: &Batch| batch.replay().is_none() && (table.is_none() || batch.is_among(table.as_slice(), ""));
+        for Delivery { batch, origin, .. } in deliveries.iter().filter(|own| is_shown(&own.batch)) {
             let offsets = (0..).map(|index| origin.after(index, batch).offset);
             for (item, offset) in items(batch).zip(offsets).take_while(|(_, offset)| *offset < end) {
                 kept.extend(self.is_wanted(&item).then_some((item, origin.partition, offset)));
