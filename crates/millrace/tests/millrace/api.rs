@@ -18,7 +18,8 @@ fn least_role(method: &str, path: &str) -> Option<&'static str> {
     match (method, first) {
         ("GET", "healthz" | "readyz" | "openapi.json" | "sign-in") | ("POST", "session" | "agent") => None,
         (_, "users" | "audit" | "removed" | "enrolments") | ("PUT" | "DELETE", "agents" | "labels") => Some("admin"),
-        (_, "session" | "tokens" | "tenants") => Some("tenant"),
+        ("POST" | "DELETE", "replays") => Some("admin"),
+        (_, "session" | "tokens" | "tenants" | "query") => Some("tenant"),
         ("GET", _) => Some("viewer"),
         _ => Some("editor"),
     }
