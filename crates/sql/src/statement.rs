@@ -213,8 +213,10 @@ fn parse(text: &str) -> Result<(ast::Statement, Facts)> {
 pub fn with_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let done = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)?.join();
-        done.unwrap_or_else(|_| {
-            plan_err!("the SQL engine has failed on this statement, as it does on text of over 2 GiB")
+        done.unwrap_or_else(|panic| match panic.downcast_ref::<String>() {
+            // Arrow has no error for this.
+            Some(why) if why.starts_with("failed to allocate") => Err(DataFusionError::ResourcesExhausted(why.clone())),
+            _ => plan_err!("the SQL engine has failed on this statement, as it does on text of over 2 GiB"),
         })
     })
 }

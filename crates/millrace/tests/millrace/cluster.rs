@@ -37,7 +37,7 @@ fn any_worker_takes_definitions_and_shows_the_whole_cluster() {
     let at_b = b.reached_by(&at_a);
     let is_even = |cluster: Value| shares(&cluster, "sink:copy").into_values().eq([2, 2]);
     wait_until([&a, &b], "the work is divided", || is_even(at_a.get("cluster")) && is_even(at_b.get("cluster")));
-    assert_eq!(each(&at_b.get("cluster")["workers"], "/is_this"), [false, true]);
+    wait_until([&a, &b], "b has heard of a", || each(&at_b.get("cluster")["workers"], "/is_this") == [false, true]);
 
     at_a.define("tables/rows", json!({ "from": "app", "steps": [{ "pattern": "line {number} {rest}" }] }));
     let rule = json!({ "from": "app", "keywords": "ERROR", "threshold": 4, "window": "1h", "notify": "ops" });

@@ -93,9 +93,19 @@ fn a_tenant_reaches_no_other_data_and_no_clear_value_by_any_route_or_the_kafka_p
     }
     answered.sort();
     let expected = format!(
-        "GET /healthz|GET /readyz|GET openapi.json|GET tenants|GET {own}/events|GET {own}/masks|GET tokens|PUT {own}/masks"
+        "GET /healthz|GET /readyz|GET openapi.json|GET query/tables|GET tenants|GET {own}/events|GET {own}/masks|GET tokens|PUT {own}/masks"
     );
     assert_eq!(answered.join("|"), expected);
+    for name in names {
+        let answer = ann.call("POST", "query", json!({ "sql": format!(r#"SELECT * FROM "{name}""#) }));
+        let is_own = ["people", "eu.people"].contains(&name);
+        assert_eq!(
+            (answer.status, answer.text.contains(&row[23..29])),
+            (if is_own { 200 } else { 422 }, is_own),
+            "{name}"
+        );
+        assert!(!answer.text.replace(name, "").contains("CLEAR"), "{}", answer.text);
+    }
     assert!(each(&ann.get(&format!("{own}/events?search=CLEAR"))["events"], "").is_empty());
     ann.call("POST", "tokens", json!({ "name": "more", "role": "viewer" })).expect(403);
 
